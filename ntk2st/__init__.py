@@ -1,0 +1,36 @@
+"""Neural two-sample tests, explained through the neural tangent kernel."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ntk2st.api import two_sample_test
+    from ntk2st.networks import antisymmetric
+    from ntk2st.ntk import empirical_ntk
+    from ntk2st.result import TwoSampleResult
+
+__all__ = ["TwoSampleResult", "antisymmetric", "empirical_ntk", "two_sample_test"]
+
+# Names load on first use, so that `ntk2st --help` does not wait for torch.
+_HOMES = {
+    "TwoSampleResult": "ntk2st.result",
+    "antisymmetric": "ntk2st.networks",
+    "empirical_ntk": "ntk2st.ntk",
+    "two_sample_test": "ntk2st.api",
+}
+
+# In a checkout, `conf` and `callbacks` sit beside the package instead of inside it.
+_here = Path(__file__).parent
+if not (_here / "conf").is_dir():
+    __path__.append(str(_here.parent))
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ntk2st' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

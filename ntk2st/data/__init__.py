@@ -1,0 +1,1 @@
+"""Where samples come from: synthetic problems, shipped data, files and arrays."""
