@@ -13,6 +13,17 @@ class DivergenceError(InputError):
     """Training blew up, so there is no p-value."""
 
 
+class InterruptedRun(Exception):
+    """A signal stopped a run, which saved its state first."""
+
+    def __init__(self, signal: int, step: int) -> None:
+        super().__init__(signal, step)
+        self.status, self.step = 128 + signal, step
+
+    def __str__(self) -> str:
+        return f"interrupted at step {self.step}; to go on, add resume=true and the same output_dir"
+
+
 def check_integer(name: str, value: object, minimum: int, maximum: float = math.inf) -> None:
     """Refuse anything but a whole number from ``minimum`` to ``maximum``."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:

@@ -1,0 +1,65 @@
+"""The distance of the kernel from its initial value."""
+
+from typing import Any
+
+import torch
+from pytorch_lightning import LightningModule, Trainer
+from torch import Tensor
+
+from ntk2st.callbacks.observer import Observer
+from ntk2st.data.samples import Samples
+from ntk2st.errors import InputError, check_integer
+from ntk2st.networks.scoring import as_input, as_rows
+from ntk2st.ntk.drift import drift
+from ntk2st.ntk.gram import gradient_features
+
+MAX_PROBES = 8192
+
+
+class NTKDrift(Observer):
+    """Log ‖K_t − K_0‖ as ``ntk/drift_op``, ``ntk/drift_fro`` and ``ntk/drift_rel``.
+
+    The norms are those of an operator on L²(p + q), estimated on fixed probe rows. The probes and
+    K_0 are saved in checkpoints.
+
+    Args:
+        probes: Rows, half from each distribution. Or how many to take from the test rows of the
+            trainer's `ntk2st.module.TwoSampleData`.
+        every_n_steps: How often to measure.
+    """
+
+    def __init__(self, probes: Any = 128, every_n_steps: int = 1) -> None:
+        super().__init__(every_n_steps)
+        if isinstance(probes, int | float | str):
+            check_integer("probes", probes, 2, MAX_PROBES)
+        else:
+            probes = as_rows(probes, "probes").clone()
+            check_integer("the number of probes", len(probes), 1, MAX_PROBES)
+        self.probes = probes
+        self.initial: Tensor | None = None
+
+    def prepare(self, trainer: Trainer, module: LightningModule) -> None:
+        if isinstance(self.probes, int):
+            test = getattr(trainer.datamodule, "test", None)  # type: ignore[attr-defined]
+            if not isinstance(test, Samples):
+                raise InputError("NTKDrift needs rows to measure on: pass probes=rows")
+            self.probes = test.head(self.probes).rows
+        self.probes = as_input(module, self.probes)
+        if self.initial is None or trainer.global_step == 0:
+            self.initial = self._kernel(module)
+
+    def measure(self, trainer: Trainer, module: LightningModule) -> dict[str, float]:
+        assert self.initial is not None
+        norms = drift(self._kernel(module), self.initial)
+        return {f"ntk/drift_{name}": value for name, value in norms._asdict().items()}
+
+    def _kernel(self, module: LightningModule) -> Tensor:
+        # In float64, since early on the drift is a small difference of large numbers.
+        features = gradient_features(module, self.probes).to("cpu", torch.float64)
+        return features.gram(features)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"probes": self.probes, "initial": self.initial}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.probes, self.initial = state_dict["probes"], state_dict["initial"]

@@ -1,0 +1,70 @@
+"""The loss and the three statistics."""
+
+from typing import Any
+
+import torch
+from pytorch_lightning import LightningModule, Trainer
+
+from ntk2st import stats
+from ntk2st.callbacks.observer import Observer
+from ntk2st.data.samples import Samples
+from ntk2st.errors import InputError
+from ntk2st.networks.scoring import as_input, as_rows, score
+
+Pair = tuple[Any, Any]
+
+
+class TwoSampleStatistics(Observer):
+    """Log ``loss``, ``stat/train``, ``stat/test`` and ``stat/pop``, each on its whole sample.
+
+    A statistic is the mean score on x minus the mean score on y. The logged test curve is a
+    diagnostic: a stopping time chosen by looking at it voids the p-value.
+
+    Args:
+        train: The rows (x, y) that the model trains on.
+        test: Held-out rows (x, y).
+        population: A large fresh sample (x, y). With none of the three given, they are taken
+            from the trainer's `ntk2st.module.TwoSampleData`.
+        every_n_steps: How often to measure.
+    """
+
+    def __init__(
+        self,
+        train: Pair | None = None,
+        test: Pair | None = None,
+        population: Pair | None = None,
+        every_n_steps: int = 1,
+    ) -> None:
+        super().__init__(every_n_steps)
+        pairs = {"train": train, "test": test, "population": population}
+        self.given = {name: _stack(name, pair) for name, pair in pairs.items() if pair is not None}
+
+    def prepare(self, trainer: Trainer, module: LightningModule) -> None:
+        data = trainer.datamodule  # type: ignore[attr-defined]
+        found = self.given or {name: getattr(data, name, None) for name in _KEYS}
+        self.samples = {name: each for name, each in found.items() if isinstance(each, Samples)}
+        if not self.samples:
+            raise InputError("TwoSampleStatistics needs rows: pass train=(x, y) or test=(x, y)")
+        self.rows = torch.cat([as_input(module, each.rows) for each in self.samples.values()])
+
+    def measure(self, trainer: Trainer, module: LightningModule) -> dict[str, float]:
+        everything = score(module, self.rows).cpu().double()
+        parts = everything.split([len(samples) for samples in self.samples.values()])
+        row = {}
+        for (name, samples), scores in zip(self.samples.items(), parts, strict=True):
+            if name == "train":
+                row["loss"] = stats.loss(scores, samples.labels, samples.balance).item()
+            row[_KEYS[name]] = stats.statistic(scores, samples.n_x).item()
+        return row
+
+
+_KEYS = {"train": "stat/train", "test": "stat/test", "population": "stat/pop"}
+
+
+def _stack(name: str, pair: Pair) -> Samples:
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise TypeError(f"{name} must be a pair of samples (x, y)")
+    x, y = as_rows(pair[0], f"{name}[0]"), as_rows(pair[1], f"{name}[1]")
+    if x.shape[1:] != y.shape[1:]:
+        raise InputError(f"{name} has rows of shapes {tuple(x.shape[1:])} and {tuple(y.shape[1:])}")
+    return Samples.of(x, y)

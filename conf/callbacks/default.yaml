@@ -1,0 +1,3 @@
+defaults:
+  - statistics
+  - ntk_drift

@@ -1,0 +1,5 @@
+defaults:
+  - gaussian
+  - _self_
+
+same: true

@@ -1,0 +1,54 @@
+"""The ``ntk2st`` command. It imports nothing heavy before it knows what is asked."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from ntk2st.errors import InputError, InterruptedRun
+
+_HYDRA_COMMANDS = {"train": "one tracked training run; takes Hydra overrides, -m for a sweep"}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status: 0 done, 2 bad input, 128 + a signal."""
+    try:
+        _dispatch(list(sys.argv[1:] if argv is None else argv))
+    except InputError as error:
+        return _fail(str(error), 2)
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 2)
+    except InterruptedRun as error:
+        return _fail(str(error), error.status)
+    except KeyboardInterrupt:
+        return _fail("interrupted", 130)
+    return 0
+
+
+def _dispatch(argv: list[str]) -> None:
+    if argv and argv[0] in _HYDRA_COMMANDS:
+        from ntk2st.experiment import launch
+
+        launch(argv[0], argv[1:])
+        return
+    arguments = _parser().parse_args(argv)
+    from ntk2st.report import write_report
+
+    print(write_report(arguments.folder))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="ntk2st", description="Do two samples come from the same distribution?"
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in _HYDRA_COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    report = commands.add_parser("report", help="draw report.html again from a run's folder")
+    report.add_argument("folder", type=Path)
+    return parser
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"ntk2st: {message}", file=sys.stderr)
+    return status

@@ -1,0 +1,134 @@
+"""Problems with a fixed stock of rows: the handwritten digits, and the user's files."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+import torch
+
+from ntk2st.data.arrays import MIN_ROWS, as_samples
+from ntk2st.data.samples import Samples
+from ntk2st.data.scaling import for_plain_sgd, standardise
+from ntk2st.errors import InputError, check_choice, check_integer
+from ntk2st.seeding import Seed
+
+
+def partition(
+    samples: Samples, seed: Seed, n_train: int | None = None, n_test: int | None = None
+) -> tuple[Samples, Samples, Samples]:
+    """Deal each sample at random into training rows, test rows and the rest.
+
+    A size left out is whatever the other leaves; with both left out, the sample is halved.
+    """
+    generator = seed.generator("split")
+    parts = []
+    for rows in (samples.x, samples.y):
+        n = len(rows)
+        train = n_train or (n - n_test if n_test else n // 2)
+        test = n_test or n - train
+        if min(train, test) < 1 or train + test > n:
+            raise InputError(
+                f"a sample of {n:,} rows is too small for n_train={n_train} and n_test={n_test}"
+            )
+        shuffled = rows[torch.from_numpy(generator.permutation(n))]
+        parts.append(shuffled.split([train, test, n - train - test]))
+    train_part, test_part, rest = (Samples.of(x, y) for x, y in zip(*parts, strict=True))
+    return train_part, test_part, rest
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finite:
+    """Two pools of rows. What training and testing leave over stands for the population.
+
+    Attributes:
+        same: Take both samples from the first distribution.
+        n_train: Training rows from each pool; see `partition`.
+        n_test: Test rows from each pool.
+    """
+
+    same: bool = False
+    n_train: int | None = None
+    n_test: int | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("data.same", self.same, (True, False))
+        for name in ("n_train", "n_test"):
+            if getattr(self, name) is not None:
+                check_integer(f"data.{name}", getattr(self, name), 1)
+
+    def pools(self, seed: Seed) -> Samples:
+        """All the rows of both samples, scaled without their labels."""
+        raise NotImplementedError
+
+    def draw(self, seed: Seed) -> tuple[Samples, Samples]:
+        return partition(self.pools(seed), seed, self.n_train, self.n_test)[:2]
+
+    def population(self, seed: Seed) -> Samples | None:
+        rest = partition(self.pools(seed), seed, self.n_train, self.n_test)[2]
+        return rest if rest.n_x and rest.n_y else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Digits(Finite):
+    """scikit-learn's 1,797 handwritten digits, dealt at random into two disjoint pools.
+
+    The images are from the UCI collection of E. Alpaydin and C. Kaynak.
+
+    Attributes:
+        drop: The digits removed from the second pool.
+    """
+
+    drop: Sequence[int] = (0, 1, 2)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.drop, list | tuple):
+            raise InputError(f"data.drop must be a list of digits such as [0,1], got {self.drop!r}")
+        for digit in self.drop:
+            check_integer("each of data.drop", digit, 0, 9)
+
+    def pools(self, seed: Seed) -> Samples:
+        images, digits = digit_images()
+        first, second = np.array_split(seed.generator("pools").permutation(len(images)), 2)
+        if not self.same:
+            second = second[~np.isin(digits[second], self.drop)]
+        return Samples.of(images[first], images[second])
+
+
+@cache
+def digit_images() -> tuple[np.ndarray, np.ndarray]:
+    """The digits as centred images ``(1797, 1, 8, 8)``, and their classes."""
+    from sklearn.datasets import load_digits
+
+    data = load_digits()
+    images = data.images[:, None]
+    return for_plain_sgd(images - images.mean(0)), data.target
+
+
+@dataclass(frozen=True, kw_only=True)
+class Files(Finite):
+    """Two numeric files, one row an observation. With ``same``, two random halves of the first."""
+
+    x: str
+    y: str | None = None
+
+    def pools(self, seed: Seed) -> Samples:
+        if not self.same:
+            return self._samples
+        rows = self._samples.x
+        if len(rows) < 2 * MIN_ROWS:
+            raise InputError(f"{self.x} has {len(rows)} rows; halving it needs {2 * MIN_ROWS}")
+        order = torch.from_numpy(seed.generator("pools").permutation(len(rows)))
+        return Samples(rows[order], len(rows) // 2)
+
+    @cached_property
+    def _samples(self) -> Samples:
+        from ntk2st.data.files import read_pair
+
+        paths = (self.x, self.x if self.same else self.y)
+        if None in paths:
+            raise InputError("data=files needs two paths: data.x=FILE data.y=FILE")
+        x, y = map(str, paths)
+        samples, _ = as_samples(*read_pair(x, y), names=(x, y))
+        return samples.with_rows(torch.from_numpy(for_plain_sgd(standardise(samples.rows.numpy()))))

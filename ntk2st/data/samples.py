@@ -1,0 +1,71 @@
+"""A pair of samples, and what it takes to be a source of them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Protocol, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ntk2st import stats
+from ntk2st.seeding import Seed
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """The ``n_x`` rows of P stacked above the rows of Q, ``(n, ...)``."""
+
+    rows: Tensor
+    n_x: int
+
+    @classmethod
+    def of(cls, x: Tensor | np.ndarray, y: Tensor | np.ndarray) -> Self:
+        """Stack two samples, in a copy."""
+        if isinstance(x, Tensor) and isinstance(y, Tensor):
+            return cls(torch.cat([x, y]).detach(), len(x))
+        return cls(torch.from_numpy(np.concatenate([x, y])), len(x))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def n_y(self) -> int:
+        return len(self) - self.n_x
+
+    @property
+    def x(self) -> Tensor:
+        return self.rows[: self.n_x]
+
+    @property
+    def y(self) -> Tensor:
+        return self.rows[self.n_x :]
+
+    @cached_property
+    def labels(self) -> Tensor:
+        """±1 for each row, in float64 on the CPU."""
+        return stats.labels(self.n_x, self.n_y)
+
+    @cached_property
+    def balance(self) -> Tensor:
+        """Each row's weight in the loss, in float64 on the CPU."""
+        return stats.balance(self.n_x, self.n_y)
+
+    def with_rows(self, rows: Tensor) -> Self:
+        """The same division of other rows, such as a converted copy."""
+        return replace(self, rows=rows)
+
+    def head(self, n: int) -> "Samples":
+        """At most ``n`` rows: the first ones of each sample, equally many of both."""
+        each = min(n // 2, self.n_x, self.n_y)
+        return Samples.of(self.x[:each], self.y[:each])
+
+
+class Source(Protocol):
+    """A two-sample problem. Rows come in random order within each sample."""
+
+    def draw(self, seed: Seed) -> tuple[Samples, Samples]:
+        """Independent training and test samples."""
+
+    def population(self, seed: Seed) -> Samples | None:
+        """Further rows, independent of both, that stand for p and q; None if there are none."""

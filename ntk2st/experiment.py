@@ -1,0 +1,105 @@
+"""Compose a command's config with Hydra, and hand it on as plain values."""
+
+import argparse
+import os
+import re
+import sys
+from importlib import import_module
+from pathlib import Path
+from typing import Any, cast
+from unittest import mock
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
+from hydra.experimental.callback import Callback
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
+
+from ntk2st.errors import InputError
+
+_PATH_KEYS = ("data.x", "data.y", "output_dir")
+
+
+def launch(command: str, arguments: list[str]) -> None:
+    """Run ``conf/<command>.yaml`` with these overrides, once or as a sweep."""
+    sweep = [argument for argument in arguments if argument in ("-m", "--multirun")]
+    # Hydra wants the overrides in one unbroken row.
+    rest = [_keep_path(argument, bool(sweep)) for argument in arguments if argument not in sweep]
+
+    @hydra.main("pkg://ntk2st.conf", command, version_base="1.3")
+    def task(config: DictConfig) -> None:
+        _run(command, config)
+
+    with (
+        mock.patch.object(sys, "argv", [sys.argv[0], *sweep, *rest]),
+        # Errors come here, to get one line and exit status 2.
+        mock.patch.dict(os.environ, HYDRA_FULL_ERROR="1"),
+        # Python 3.14 checks help strings in a way that Hydra 1.3's lazy ones fail.
+        mock.patch.object(argparse.ArgumentParser, "_check_help", lambda *_: None, create=True),
+    ):
+        try:
+            task()
+        except (HydraException, OmegaConfBaseException, YAMLError) as error:
+            raise InputError(_explain(error)) from None
+
+
+def _run(command: str, config: DictConfig) -> None:
+    plain = cast(
+        dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    )
+    hydra_config = HydraConfig.get()
+    if plain["output_dir"] in (None, ""):
+        raise InputError("output_dir must name a folder")
+    plain["output_dir"] = str(Path(str(plain["output_dir"])).expanduser())
+    if hydra_config.mode == RunMode.MULTIRUN:
+        plain["output_dir"] = hydra_config.runtime.output_dir
+    import_module(f"ntk2st.run.{command}").main(plain)
+
+
+class GuardSweep(Callback):
+    """Stop a sweep before Hydra writes into the folder of an earlier one."""
+
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        folder = Path(str(config.hydra.sweep.dir))
+        used = any((folder / name).exists() for name in ("multirun.yaml", "config.yaml"))
+        if used and not config.resume:
+            # Hydra would turn an ordinary exception from a callback into a warning.
+            print(
+                f"ntk2st: {folder} already holds a run or a sweep; choose another output_dir, or add resume=true",
+                file=sys.stderr,
+            )
+            raise SystemExit(2)
+
+
+def _keep_path(argument: str, sweep: bool) -> str:
+    """Quote a path, whose brackets, commas or accents Hydra's grammar would otherwise read."""
+    key, _, value = argument.partition("=")
+    if key.lstrip("+") not in _PATH_KEYS or not value:
+        return argument
+    if not os.path.lexists(value):
+        is_syntax = (
+            value[0] in "'\"" or "${" in value or value == "null" or (sweep and "," in value)
+        )
+        if is_syntax:
+            return argument
+    literal = re.sub(r"(\\*)\$\{", lambda match: match[1] * 2 + r"\${", value)
+    return f"{key}={QuotedString(literal, Quote.single).with_quotes()}"
+
+
+def _explain(error: Exception) -> str:
+    """Hydra's complaint, without its search path and links."""
+    text = str(error)
+    if unknown := re.match(r"Could not override '([^'@]+)'", text):
+        return (
+            f"there is no config key '{unknown[1]}'; --help lists the keys, "
+            f"and +{unknown[1]}=... adds a new one"
+        )
+    if missing := re.match(r"Missing mandatory value: (\S+)", text):
+        key = getattr(error, "full_key", missing[1])
+        return f"{key} needs a value: add {key}=..."
+    text = re.split(r"\n(?:Config search path|See https|\s+full_key)", text)[0]
+    return " ".join(text.split())

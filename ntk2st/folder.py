@@ -1,0 +1,98 @@
+"""A run's folder: what it holds, and how each file is written and read."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ntk2st.errors import InputError
+from ntk2st.result import FORMAT_VERSION, TwoSampleResult, check_version, from_record, to_record
+
+_PRODUCTS = ("config.yaml", "metrics.csv", "result.json", "report.html", "checkpoints")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Give a scratch path that takes the place of ``path`` only once it is whole and on disk."""
+    scratch = path.with_name(f".{path.name}.partial")
+    try:
+        yield scratch
+        with scratch.open("rb+") as file:
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    """Write a text file all at once or not at all."""
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn any failure to make sense of a stored file into a message that names it."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        cause = (str(error).splitlines() or [""])[0][:200]
+        raise InputError(f"cannot read {path} ({type(error).__name__}: {cause})") from None
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """The files of one run. ``config.yaml`` carries the format version of the whole folder."""
+
+    path: Path
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.csv"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @property
+    def used(self) -> bool:
+        """Whether a run, finished or not, has written here."""
+        return any((self.path / name).exists() for name in _PRODUCTS)
+
+    def claim(self, config: dict[str, Any]) -> None:
+        """Start a new run by writing its config. Of two runs that race, one is refused."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        stored = {"format_version": FORMAT_VERSION, **config}
+        with (self.path / "config.yaml").open("x", encoding="utf-8") as file:
+            file.write(yaml.safe_dump(stored, sort_keys=False, allow_unicode=True))
+
+    def read_config(self) -> dict[str, Any]:
+        path = self.path / "config.yaml"
+        if not path.is_file():
+            raise InputError(f"{self.path} is not a run folder: it has no config.yaml")
+        with reading(path):
+            config: dict[str, Any] = yaml.safe_load(path.read_text(encoding="utf-8"))
+            check_version("run folder", config.pop("format_version"))
+        return config
+
+    def write_result(self, result: TwoSampleResult) -> None:
+        write_text(self.path / "result.json", json.dumps(to_record(result), indent=1) + "\n")
+
+    def read_result(self) -> TwoSampleResult | None:
+        """The verdict, or None for a run that has not finished."""
+        path = self.path / "result.json"
+        if not path.exists():
+            return None
+        with reading(path):
+            return from_record(json.loads(path.read_text(encoding="utf-8")))

@@ -1,0 +1,1 @@
+"""The tests that `two_sample_test` offers."""

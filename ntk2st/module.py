@@ -1,0 +1,102 @@
+"""The LightningModule and DataModule of a two-sample test."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import torch
+from pytorch_lightning import LightningDataModule, LightningModule
+from torch import Tensor, nn
+
+from ntk2st.data.samples import Source
+from ntk2st.errors import check_integer
+from ntk2st.networks.scoring import as_input
+from ntk2st.seeding import Seed
+from ntk2st.training import Batch, Batches, batch_loss, check_stable
+
+__all__ = ["TwoSampleData", "TwoSampleModule"]
+
+_PLAIN_SGD = partial(torch.optim.SGD, lr=0.1)
+
+
+class TwoSampleModule(LightningModule):
+    """Train a network towards +1 on P and −1 on Q, with the paper's squared loss.
+
+    Args:
+        network: Gives one score a row.
+        optimizer: Makes the optimiser from the parameters. The theory describes plain SGD.
+        seed: Fixes the network's own noise, such as dropout, step by step.
+        replicate: Which independent repetition under that seed this is.
+    """
+
+    def __init__(
+        self,
+        network: nn.Module,
+        optimizer: Callable[..., torch.optim.Optimizer] = _PLAIN_SGD,
+        seed: int = 0,
+        replicate: int = 0,
+    ) -> None:
+        super().__init__()
+        self.network, self.make_optimizer, self.seed = network, optimizer, Seed(seed, replicate)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return self.network(rows)
+
+    def training_step(self, batch: Batch) -> Tensor:
+        with self.seed.global_stream("noise", self.global_step, self.device):
+            loss = batch_loss(self.network, batch)
+        check_stable(loss.item(), self.global_step)
+        return loss
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return self.make_optimizer(self.parameters())
+
+
+class TwoSampleData(LightningDataModule):
+    """Draw the samples of one test, and serve the training rows in shuffled batches.
+
+    Args:
+        source: The problem, such as `ntk2st.data.Mixture`.
+        batch_size: Rows in a batch; None for full batches.
+        seed: Fixes the rows and their order.
+        replicate: Which independent repetition under that seed to draw.
+
+    Attributes:
+        train: The rows to train on.
+        test: The rows held out for the permutation test.
+        population: Further rows that stand for p and q, or None.
+    """
+
+    def __init__(
+        self, source: Source, batch_size: int | None = 50, seed: int = 0, replicate: int = 0
+    ) -> None:
+        super().__init__()
+        if batch_size is not None:
+            check_integer("batch_size", batch_size, 1)
+        self.batch_size, self.seed = batch_size, Seed(seed, replicate)
+        self.train, self.test = source.draw(self.seed)
+        self.population = source.population(self.seed)
+
+    def train_dataloader(self) -> "_Epoch":
+        if self.trainer is None:
+            return _Epoch(Batches(self.train, self.batch_size, self.seed), lambda: 0)
+        trainer = self.trainer
+        train = self.train.with_rows(as_input(trainer.lightning_module, self.train.rows))
+        return _Epoch(Batches(train, self.batch_size, self.seed), lambda: trainer.global_step)
+
+    def transfer_batch_to_device(self, batch: Batch, *_: object, **__: object) -> Batch:
+        return batch  # The whole sample was moved once, by `train_dataloader`.
+
+
+class _Epoch:
+    """The batches from the trainer's step to the end of its epoch, so that resuming is exact."""
+
+    def __init__(self, batches: Batches, step: Callable[[], int]) -> None:
+        self.batches, self.step = batches, step
+
+    def __len__(self) -> int:
+        return self.batches.per_epoch
+
+    def __iter__(self) -> Iterator[Batch]:
+        start = self.step()
+        for step in range(start, start + len(self) - start % len(self)):
+            yield self.batches[step]

@@ -1,0 +1,68 @@
+"""A report as data, and its rendering into one self-contained page."""
+
+import base64
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import jinja2
+import matplotlib
+from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells of text under a header."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Panel:
+    """A figure, a table or both, with a title and a caption that says how to read them."""
+
+    title: str
+    caption: str
+    figure: Figure | None = None
+    table: Table | None = None
+    wide: bool = False
+
+
+@dataclass(frozen=True)
+class Page:
+    """A whole report.
+
+    Attributes:
+        headline: The finding in a few words.
+        summary: What it means, in a few sentences.
+        facts: The key numbers, by name.
+        panels: The evidence.
+        settings: The config as YAML, shown folded.
+    """
+
+    headline: str
+    summary: str
+    facts: dict[str, str] = field(default_factory=dict)
+    panels: Sequence[Panel] = ()
+    settings: str = ""
+
+
+def render(page: Page) -> str:
+    """The page as HTML that loads nothing else. All text is escaped."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("ntk2st.report"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["embedded"] = _embedded
+    return environment.get_template("page.html").render(page=page)
+
+
+def _embedded(figure: Figure) -> str:
+    svg = io.BytesIO()
+    # With a fixed salt and no date, the same folder gives the same bytes.
+    with matplotlib.rc_context({"svg.hashsalt": "ntk2st"}):
+        figure.savefig(svg, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

@@ -1,0 +1,61 @@
+"""The look that all figures share. No pyplot, so no global state and no screen."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+
+# Okabe and Ito's palette, which stays distinct under colour blindness.
+BLUE, RED, GREEN, ORANGE, PURPLE, SKY = COLOURS = (
+    *("#0072b2", "#d55e00", "#009e73"),
+    *("#e69f00", "#cc79a7", "#56b4e9"),
+)
+INK, GREY = "#1c2430", "#9aa4b1"
+_MAX_POINTS = 2000
+
+
+def canvas(x_label: str, y_label: str, log: str = "", width: float = 5.0) -> tuple[Figure, Axes]:
+    """An empty plot; ``log`` names the logarithmic axes, as in ``"xy"``."""
+    figure = Figure(figsize=(width, 3.3), layout="constrained")
+    axes = figure.subplots()
+    axes.set_prop_cycle(color=COLOURS)
+    axes.set_xlabel(x_label, parse_math=False)
+    axes.set_ylabel(y_label, parse_math=False)
+    axes.set_xscale("log" if "x" in log else "linear")
+    axes.set_yscale("log" if "y" in log else "linear")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[["left", "bottom"]].set_color(GREY)
+    axes.tick_params(which="both", color=GREY, labelsize=9)
+    axes.grid(color="#eceff3")
+    axes.set_axisbelow(True)
+    return figure, axes
+
+
+def curve(
+    axes: Axes, x: ArrayLike, y: ArrayLike, label: str | None = None, **style: object
+) -> None:
+    """Draw the finite points of a curve, thinned to what a page can show."""
+    x, y = np.asarray(x, dtype=float), np.asarray(y, dtype=float)
+    kept = np.flatnonzero(np.isfinite(y) & ((y > 0) | (axes.get_yscale() == "linear")))
+    if len(kept) > _MAX_POINTS:
+        kept = kept[np.linspace(0, len(kept) - 1, _MAX_POINTS).astype(int)]
+    if len(kept):
+        defaults = {"linewidth": 1.3, "marker": "o" if len(kept) < 20 else "", "markersize": 3.5}
+        axes.plot(x[kept], y[kept], label=label, **(defaults | style))  # type: ignore[arg-type]
+
+
+def legend(axes: Axes, columns: int = 3) -> None:
+    """Name the labelled curves above the plot, where the names hide no data."""
+    if axes.get_legend_handles_labels()[0]:
+        box = axes.legend(
+            loc="lower left",
+            bbox_to_anchor=(0, 1),
+            ncols=columns,
+            frameon=False,
+            fontsize=9,
+            borderaxespad=0.1,
+            columnspacing=1.2,
+            handlelength=1.6,
+        )
+        for text in box.get_texts():
+            text.set_parse_math(False)

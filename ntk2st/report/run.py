@@ -1,0 +1,122 @@
+"""The report of one training run."""
+
+import io
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+import yaml
+
+from ntk2st.folder import RunFolder, reading
+from ntk2st.report.page import Page, Panel
+from ntk2st.report.plots import GREY, RED, canvas, curve, legend
+from ntk2st.result import TwoSampleResult
+
+TIME = "training time t (learning rate × steps)"
+
+
+def run_page(folder: RunFolder) -> Page:
+    """The verdict, if there is one yet, and the curves so far."""
+    config, result, metrics = folder.read_config(), folder.read_result(), read_metrics(folder)
+    settings = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+    steps = {"steps": f"{int(metrics['step'].max()):,}"} if len(metrics) else {}
+    panels = _curve_panels(metrics)
+    if result is None:
+        summary = (
+            "This run is still going, was interrupted or diverged, so it has no p-value. "
+            "The curves show how far it came."
+        )
+        return Page("No verdict.", summary, steps, panels, settings)
+    facts = {
+        "p-value": f"{result.pvalue:.4g}",
+        "level": f"{result.alpha:g}",
+        "test statistic": f"{result.statistic:.4g}",
+        "rows": f"{result.n_x:,} and {result.n_y:,}",
+    }
+    panels.insert(min(1, len(panels)), null_panel(result))
+    return Page(result.verdict, _in_plain_words(result), facts | steps, panels, settings)
+
+
+def read_metrics(folder: RunFolder) -> pd.DataFrame:
+    """The whole lines of ``metrics.csv``, which a live run may be writing."""
+    if not folder.metrics.exists():
+        return pd.DataFrame({"step": [], "time": []})
+    with reading(folder.metrics):
+        whole_lines = folder.metrics.read_text(encoding="utf-8").rpartition("\n")[0]
+        metrics = pd.read_csv(io.StringIO(whole_lines), dtype=float, float_precision="round_trip")
+        return metrics.dropna(subset=["step", "time"])
+
+
+def null_panel(result: TwoSampleResult) -> Panel:
+    """The permutation null, with the observed statistic marked."""
+    figure, axes = canvas("statistic", "relabellings")
+    null = result.null_distribution
+    # Rounded, since a spread of a few ulps cannot be cut into bins.
+    counts, edges = np.histogram(null.astype(np.float32).astype(float), bins=30)
+    axes.stairs(counts, edges, fill=True, color=GREY, label="labels shuffled")
+    axes.axvline(result.statistic, color=RED, linewidth=2, label="observed")
+    legend(axes)
+    caption = (
+        f"The statistic under {len(null):,} relabellings of the held-out rows. The p-value is the "
+        "share of labellings, the true one included, that reach the red line."
+    )
+    return Panel("Against chance", caption, figure)
+
+
+def _in_plain_words(result: TwoSampleResult) -> str:
+    chance = (
+        "If both samples came from one distribution, a network would tell their held-out rows "
+        f"apart this well with probability {result.pvalue:.3g}."
+    )
+    if result.reject:
+        return f"{chance} That is within the level of {result.alpha:g}, so the test rejects."
+    return (
+        f"{chance} That is above the level of {result.alpha:g}. It does not show that the "
+        "distributions are the same: more rows or more training might find a difference."
+    )
+
+
+def _curve_panels(metrics: pd.DataFrame) -> list[Panel]:
+    statistics = {"stat/train": "train", "stat/test": "test", "stat/pop": "population"}
+    drifts = {
+        "ntk/drift_op": "operator",
+        "ntk/drift_fro": "Hilbert–Schmidt",
+        "ntk/drift_rel": "relative",
+    }
+    panels = [
+        _against_time(
+            metrics,
+            statistics,
+            "statistic T",
+            "Statistics",
+            "The mean score on the first sample minus that on the second. The test and population "
+            "curves rise only if the samples differ; the training curve also rises by overfitting.",
+        ),
+        _against_time(
+            metrics,
+            drifts,
+            "drift ‖Kₜ − K₀‖",
+            "Kernel drift",
+            "How far the neural tangent kernel has moved. While the relative drift is well below "
+            "1 the network acts as a fixed kernel method; beyond that it has learned new features.",
+        ),
+        _against_time(
+            metrics,
+            {"loss": None},
+            "loss",
+            "Loss",
+            "The squared loss on the whole training sample, which is 1 for the zero function.",
+        ),
+    ]
+    return [panel for panel in panels if panel]
+
+
+def _against_time(
+    metrics: pd.DataFrame, names: Mapping[str, str | None], quantity: str, title: str, caption: str
+) -> Panel | None:
+    figure, axes = canvas(TIME, quantity)
+    for key, label in names.items():
+        if key in metrics:
+            curve(axes, metrics["time"], metrics[key], label)
+    legend(axes)
+    return Panel(title, caption, figure) if axes.lines else None

@@ -1,0 +1,82 @@
+"""The Lightning logger of a run: ``metrics.csv``, mirrored to the tracker."""
+
+import csv
+import io
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pytorch_lightning.loggers import Logger
+
+from ntk2st.folder import write_text
+from ntk2st.run.tracking import Tracker
+
+COLUMNS = (
+    *("step", "time", "loss", "stat/train", "stat/test", "stat/pop"),
+    *("ntk/drift_op", "ntk/drift_fro", "ntk/drift_rel"),
+)
+_FLUSH_SECONDS = 1.0
+
+
+class RunLogger(Logger):
+    """Append a row a step to a CSV file, at full precision. Unknown keys add columns."""
+
+    def __init__(self, path: Path, tracker: Tracker) -> None:
+        self.path, self.tracker = path, tracker
+        self.columns = list(COLUMNS)
+        self.latest: Mapping[str, float] = {}
+        self._pending: dict[int | None, dict[str, Any]] = {}
+        self._flushed = time.monotonic()
+
+    @property
+    def name(self) -> str:
+        return "ntk2st"
+
+    @property
+    def version(self) -> int:
+        return 0
+
+    def log_hyperparams(self, *args: Any, **kwargs: Any) -> None:
+        """The config has its own file."""
+
+    def start(self, step: int) -> None:
+        """Begin the file, or cut it back to the step that a resumed run goes on from."""
+        self._rewrite([row for row in self._read() if step and int(row["step"]) <= step])
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        if step not in self._pending and time.monotonic() - self._flushed > _FLUSH_SECONDS:
+            self.flush()
+        self._pending.setdefault(step, {"step": step}).update(metrics)
+        self.latest = metrics
+
+    def flush(self) -> None:
+        """Write out the rows held back. W&B is several times faster when fed in bursts."""
+        rows, self._pending = list(self._pending.values()), {}
+        if new := list(
+            dict.fromkeys(key for row in rows for key in row if key not in self.columns)
+        ):
+            written = self._read()
+            self.columns += new
+            self._rewrite(written)
+        with self.path.open("a", newline="", encoding="utf-8") as file:
+            csv.DictWriter(file, self.columns, lineterminator="\n").writerows(rows)
+        for row in rows:
+            self.tracker.log(row)
+        self._flushed = time.monotonic()
+
+    def _read(self) -> list[dict[str, str]]:
+        if not self.path.exists():
+            return []
+        # A killed run may leave half a line.
+        whole_lines = self.path.read_text(encoding="utf-8").split("\n")[:-1]
+        reader = csv.DictReader(whole_lines)
+        self.columns = list(reader.fieldnames or self.columns)
+        return list(reader)
+
+    def _rewrite(self, rows: list[dict[str, str]]) -> None:
+        text = io.StringIO()
+        writer = csv.DictWriter(text, self.columns, lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+        write_text(self.path, text.getvalue())

@@ -1,0 +1,80 @@
+"""From a config to the parts of one test, and to the folder that will hold it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import torch
+from torch import nn
+
+from ntk2st.data.samples import Samples, Source
+from ntk2st.errors import InputError, check_between, check_choice
+from ntk2st.folder import RunFolder
+from ntk2st.networks.scoring import score
+from ntk2st.run.config import Config, blaming, build, factory, flatten
+from ntk2st.run.tracking import Tracker
+from ntk2st.seeding import Seed
+from ntk2st.stats import PermutationTest
+
+# Keys that say where and how a run executes, but not what it computes.
+_FREE_ON_RESUME = (
+    *("output_dir", "resume", "logger.", "checkpoint."),
+    *("trainer.accelerator", "trainer.devices", "trainer.enable_progress_bar"),
+)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The data, network, optimiser and permutation test that a config describes."""
+
+    config: Config
+    source: Source
+    optimizer: Callable[..., torch.optim.Optimizer]
+    test: PermutationTest
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        with blaming("test"):
+            test = PermutationTest(**config["test"])
+        with blaming("optimizer"):
+            check_between("optimizer.lr", config["optimizer"]["lr"], 0, 1e30)
+            optimizer = factory(config["optimizer"])
+            optimizer([nn.Parameter(torch.zeros(1))])  # A bad option fails now, not in training.
+        return cls(config, build(config, "data"), optimizer, test)
+
+    def network(self, train: Samples, seed: Seed) -> nn.Module:
+        """A new network for rows like these."""
+        with seed.global_stream("weights"):
+            network: nn.Module = build(self.config, "model", shape=tuple(train.rows.shape[1:]))
+        with blaming("model"):
+            score(network, train.rows[:2])
+        return network
+
+
+def open_folder(config: Config) -> RunFolder:
+    """The job's folder, if it is free or holds this same job to resume. Nothing is written."""
+    check_choice("resume", config["resume"], (True, False))
+    folder = RunFolder(Path(config["output_dir"]))
+    if folder.path.exists() and not folder.path.is_dir():
+        raise InputError(f"output_dir {folder.path} is a file, not a folder")
+    if not folder.used:
+        return folder
+    if not config["resume"]:
+        raise InputError(
+            f"{folder.path} already holds a run; choose another output_dir, or add resume=true"
+        )
+    before, now = flatten(folder.read_config()), flatten(config)
+    for key in sorted(before.keys() | now.keys()):
+        if before.get(key) != now.get(key) and not key.startswith(_FREE_ON_RESUME):
+            raise InputError(
+                f"cannot resume {folder.path}: it was started with {key}={before.get(key)}, "
+                f"not {now.get(key)}"
+            )
+    return folder
+
+
+def make_tracker(config: Config) -> Tracker:
+    """The W&B run that ``config`` asks for, not yet started."""
+    with blaming("logger"):
+        return Tracker(**config["logger"])

@@ -1,0 +1,92 @@
+"""Mirror a run to Weights & Biases."""
+
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ntk2st.errors import check_choice
+
+
+@dataclass
+class Tracker:
+    """One W&B run. The folder is the record, so a failure here is reported and then ignored.
+
+    Attributes:
+        mode: ``"online"``, ``"offline"`` or ``"disabled"``. If None: ``WANDB_MODE``, else online
+            for a user who is logged in, else offline. It never prompts.
+    """
+
+    project: str | None = None
+    entity: str | None = None
+    name: str | None = None
+    group: str | None = None
+    tags: list[str] = field(default_factory=list)
+    mode: str | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("logger.mode", self.mode, ("online", "offline", "disabled", None))
+        self._run: Any = None
+
+    @contextmanager
+    def running(self, folder: Path, config: dict[str, Any]) -> Iterator[None]:
+        """Open the run, and close it however the block ends."""
+        if self.mode != "disabled":
+            with self._forgiving():
+                self._start(folder, config)
+        run, status = self._run, 1
+        try:
+            yield
+            status = 0
+        finally:
+            if run is not None:
+                with self._forgiving():
+                    run.finish(exit_code=status)
+            self._run = None
+
+    def log(self, row: Mapping[str, Any]) -> None:
+        """Add a row to the history."""
+        if self._run is not None:
+            with self._forgiving():
+                self._run.log(dict(row))
+
+    def summarise(self, values: Mapping[str, Any]) -> None:
+        """Set entries of the summary."""
+        if self._run is not None:
+            with self._forgiving():
+                self._run.summary.update(dict(values))
+
+    def _start(self, folder: Path, config: dict[str, Any]) -> None:
+        os.environ.setdefault("WANDB_SILENT", "true")
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+        import wandb
+
+        mode: Any = self.mode or os.environ.get("WANDB_MODE")
+        if mode in (None, "", "online") and not wandb.login(prompt=False, verify=False):
+            if mode:
+                print("ntk2st: not logged in to W&B, so this run is kept offline", file=sys.stderr)
+            mode = "offline"
+        self._run = wandb.init(
+            project=str(self.project or os.environ.get("WANDB_PROJECT", "ntk2st")),
+            entity=self.entity,
+            name=self.name and str(self.name),
+            group=self.group and str(self.group),
+            tags=[str(tag) for tag in self.tags] or None,
+            mode=mode or "online",
+            dir=folder,
+            config=config,
+            reinit="create_new",
+            settings=wandb.Settings(console="off"),
+        )
+        self._run.define_metric("*", step_metric="step")
+
+    @contextmanager
+    def _forgiving(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._run = None
+            print(f"ntk2st: W&B failed, going on without it: {error}", file=sys.stderr)

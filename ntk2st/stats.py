@@ -1,0 +1,143 @@
+"""The loss, the statistic and the p-value, each defined once.
+
+Scores are shaped ``(..., n)``: the first ``n_x`` entries of the last axis belong to the sample
+of P, the rest to the sample of Q. Leading axes are independent networks or moments in training.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import combinations, islice
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ntk2st.errors import InputError, check_between, check_choice, check_integer
+
+MAX_PERMUTATIONS = 1_000_000
+_CHUNK_ENTRIES = 1 << 22  # Relabellings are held 32 MB at a time.
+
+
+def labels(n_x: int, n_y: int) -> Tensor:
+    """+1 for each row of P, then −1 for each row of Q, in float64."""
+    return torch.cat([torch.ones(n_x), -torch.ones(n_y)]).double()
+
+
+def measure(n_x: int, n_y: int) -> Tensor:
+    """Each row's mass under p + q, a measure of total mass 2: 1/n_x on P and 1/n_y on Q."""
+    return torch.from_numpy(np.repeat([1 / n_x, 1 / n_y], [n_x, n_y]))
+
+
+def balance(n_x: int, n_y: int) -> Tensor:
+    """The row weights of `loss`: they average 1, and give both samples the same total."""
+    return measure(n_x, n_y) * ((n_x + n_y) / 2)
+
+
+def loss(scores: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    """The paper's loss, ½[mean_P (f − 1)² + mean_Q (f + 1)²].
+
+    On the whole sample, with its `labels` and `balance`, this is that formula. On a random batch
+    of rows it is an unbiased estimate of it, whichever classes the batch happens to hold, and for
+    samples of equal size it is ``MSELoss``.
+
+    Example:
+        >>> loss(torch.zeros(5), labels(2, 3), balance(2, 3)).item()
+        1.0
+    """
+    return (weights * (scores - targets).square()).mean(-1)
+
+
+def statistic(scores: Tensor, n_x: int) -> Tensor:
+    """T, the mean score on P minus the mean score on Q.
+
+    Example:
+        >>> statistic(torch.tensor([3.0, 1.0, 0.5]), n_x=2).item()
+        1.5
+    """
+    return scores[..., :n_x].mean(-1) - scores[..., n_x:].mean(-1)
+
+
+def pvalue(observed: Tensor, null: Tensor, tolerance: Tensor | float = 0.0) -> Tensor:
+    """(1 + #{T_b ≥ T}) / (B + 1), where a draw within ``tolerance`` of T ties with it.
+
+    Args:
+        observed: The statistic under the true labels, ``(...)``.
+        null: The statistic under B other labellings, ``(..., B)``.
+        tolerance: The rounding error of the statistic, ``(...)``.
+    """
+    if not (observed.isfinite().all() and null.isfinite().all()):
+        raise InputError("the statistic is NaN or infinite, so there is no p-value")
+    at_least = (null >= (observed - tolerance).unsqueeze(-1)).sum(-1)
+    return (1 + at_least).double() / (1 + null.shape[-1])
+
+
+class Permuted(NamedTuple):
+    """What a permutation test finds, in float64: ``(...)``, ``(...)`` and ``(..., B)``."""
+
+    statistic: Tensor
+    pvalue: Tensor
+    null: Tensor
+
+
+@dataclass(frozen=True)
+class PermutationTest:
+    """The exact permutation test of the mean difference of fixed scores.
+
+    Attributes:
+        alpha: The level: reject when the p-value is at most this.
+        n_permutations: How many relabellings to draw. If there are no more than this, all of
+            them are used once.
+        alternative: ``"greater"``, since training makes T positive, or ``"two-sided"`` for |T|.
+    """
+
+    alpha: float = 0.05
+    n_permutations: int = 999
+    alternative: str = "greater"
+
+    def __post_init__(self) -> None:
+        check_between("alpha", self.alpha, 0, 1)
+        check_integer("n_permutations", self.n_permutations, 1, MAX_PERMUTATIONS)
+        check_choice("alternative", self.alternative, ("greater", "two-sided"))
+
+    def __call__(self, scores: Tensor, n_x: int, generator: np.random.Generator) -> Permuted:
+        """Test scores ``(..., n)`` whose making saw none of these rows' labels."""
+        n = scores.shape[-1]
+        if not 0 < n_x < n:
+            raise InputError(f"both samples need held-out rows, got {n_x} and {n - n_x}")
+        # Splits that tie on paper differ by the scores' rounding, and by that of the sums.
+        rounding = max(2 * torch.finfo(scores.dtype).eps, 1e-13)
+        scores = scores.detach().cpu().double()
+        tolerance = rounding * scores.abs().amax(-1)
+        scores = scores - scores.mean(-1, keepdim=True)
+
+        observed = statistic(scores, n_x)
+        chunks = relabellings(n_x, n - n_x, self.n_permutations, generator)
+        null = torch.cat([scores @ contrasts.T for contrasts in chunks], dim=-1)
+        if self.alternative == "two-sided":
+            observed, null = observed.abs(), null.abs()
+        return Permuted(observed, pvalue(observed, null, tolerance), null)
+
+
+def relabellings(
+    n_x: int, n_y: int, count: int, generator: np.random.Generator
+) -> Iterator[Tensor]:
+    """Other ways to divide the rows, as chunks ``(b, n)`` of contrasts 1/n_x and −1/n_y.
+
+    A contrast times the scores is T under that labelling. They are ``count`` random draws, or
+    every division but the true one if that makes no more than ``count``.
+    """
+    n = n_x + n_y
+    size = max(1, _CHUNK_ENTRIES // n)
+    # C(n, k) is slow for large k, and already past MAX_PERMUTATIONS at k = 12.
+    if math.comb(n, min(n_x, n_y, 12)) - 1 <= count:
+        divisions = islice(combinations(range(n), n_x), 1, None)
+        while chunk := list(islice(divisions, size)):
+            contrasts = torch.full((len(chunk), n), -1 / n_y, dtype=torch.float64)
+            yield contrasts.scatter_(1, torch.tensor(chunk), 1 / n_x)
+    else:
+        true = (labels(n_x, n_y) * measure(n_x, n_y)).numpy()
+        for start in range(0, count, size):
+            copies = np.tile(true, (min(size, count - start), 1))
+            yield torch.from_numpy(generator.permuted(copies, axis=1, out=copies))

@@ -1,0 +1,86 @@
+"""Which rows each step sees, and the plain training loop."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from ntk2st import stats
+from ntk2st.data.samples import Samples
+from ntk2st.errors import DivergenceError
+from ntk2st.networks.scoring import one_per_row
+from ntk2st.seeding import Seed
+
+# The loss starts at 1. Far above that, a network either overflows or loses all its ReLU units.
+DIVERGED_LOSS = 1e6
+
+
+class Batch(NamedTuple):
+    """Some training rows with their ±1 targets and their weights in the loss."""
+
+    rows: Tensor
+    targets: Tensor
+    weights: Tensor
+
+
+class Batches:
+    """Shuffled epochs, addressed by step.
+
+    A batch depends on the seed and the step alone, so a resumed run, or one on several
+    processes, sees what an unbroken single process does.
+
+    Args:
+        samples: The training rows, on the device and in the dtype to train in.
+        batch_size: Rows in a batch, the last of an epoch excepted; None for all of them.
+        seed: Fixes the order.
+    """
+
+    def __init__(self, samples: Samples, batch_size: int | None, seed: Seed) -> None:
+        rows = samples.rows
+        self.whole = Batch(rows, samples.labels.to(rows), samples.balance.to(rows))
+        self.size, self.seed = min(batch_size or len(rows), len(rows)), seed
+        self.per_epoch = math.ceil(len(rows) / self.size)
+        self._epoch, self._shuffled = -1, self.whole
+
+    def __getitem__(self, step: int) -> Batch:
+        epoch, position = divmod(step, self.per_epoch)
+        if epoch != self._epoch:
+            order = epoch_order(len(self.whole.rows), epoch, self.seed).to(self.whole.rows.device)
+            self._epoch, self._shuffled = epoch, Batch(*(part[order] for part in self.whole))
+        start = position * self.size
+        return Batch(*(part[start : start + self.size] for part in self._shuffled))
+
+
+def epoch_order(n: int, epoch: int, seed: Seed) -> Tensor:
+    """The order in which an epoch visits the training rows."""
+    return torch.from_numpy(seed.generator("batches", epoch).permutation(n))
+
+
+def batch_loss(network: nn.Module, batch: Batch) -> Tensor:
+    """The loss of the network on a batch."""
+    scores = one_per_row(network(batch.rows), len(batch.rows))
+    return stats.loss(scores, batch.targets, batch.weights)
+
+
+def check_stable(loss: float, step: int) -> None:
+    """Raise `DivergenceError` if the loss after ``step`` updates shows that training blew up."""
+    if not loss < DIVERGED_LOSS:
+        raise DivergenceError(
+            f"training diverged at step {step} (loss {loss:.3g}), so there is no p-value; "
+            "lower optimizer.lr"
+        )
+
+
+def fit(
+    network: nn.Module, optimizer: torch.optim.Optimizer, batches: Batches, steps: int
+) -> Iterator[int]:
+    """Train in place, yielding the number of updates made after each one."""
+    for step in range(steps):
+        loss = batch_loss(network, batches[step])
+        check_stable(loss.item(), step)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        yield step + 1
