@@ -3,6 +3,7 @@
 from typing import Any
 
 from pytorch_lightning import LightningModule, Trainer
+from torch import nn
 from torch.optim import Optimizer
 
 from ntk2st.callbacks.observer import Observer
@@ -16,6 +17,9 @@ class Clock(Observer):
         # The time at the last change of rate, so that a constant rate adds up without rounding.
         self.since = {"step": 0, "time": 0.0, "rate": 0.0}
 
+    def prepare(self, trainer: Trainer, network: nn.Module) -> None:
+        self.trainer = trainer
+
     def on_before_optimizer_step(
         self, trainer: Trainer, pl_module: LightningModule, optimizer: Optimizer
     ) -> None:
@@ -23,8 +27,9 @@ class Clock(Observer):
         if rate != self.since["rate"]:
             self.since = {"step": step, "time": self._time(step), "rate": rate}
 
-    def measure(self, trainer: Trainer, module: LightningModule) -> dict[str, float]:
-        return {"step": trainer.global_step, "time": self._time(trainer.global_step)}
+    def measure(self) -> dict[str, float]:
+        step = self.trainer.global_step
+        return {"step": step, "time": self._time(step)}
 
     def _time(self, step: int) -> float:
         return self.since["time"] + self.since["rate"] * (step - self.since["step"])

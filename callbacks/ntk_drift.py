@@ -2,16 +2,15 @@
 
 from typing import Any
 
-import torch
-from pytorch_lightning import LightningModule, Trainer
-from torch import Tensor
+from pytorch_lightning import Trainer
+from torch import Tensor, nn
 
 from ntk2st.callbacks.observer import Observer
 from ntk2st.data.samples import Samples
 from ntk2st.errors import InputError, check_integer
 from ntk2st.networks.scoring import as_input, as_rows
 from ntk2st.ntk.drift import drift
-from ntk2st.ntk.gram import gradient_features
+from ntk2st.ntk.gram import Gradients
 
 MAX_PROBES = 8192
 
@@ -28,6 +27,8 @@ class NTKDrift(Observer):
         every_n_steps: How often to measure.
     """
 
+    reads_only_weights = True
+
     def __init__(self, probes: Any = 128, every_n_steps: int = 1) -> None:
         super().__init__(every_n_steps)
         if isinstance(probes, int | float | str):
@@ -38,25 +39,25 @@ class NTKDrift(Observer):
         self.probes = probes
         self.initial: Tensor | None = None
 
-    def prepare(self, trainer: Trainer, module: LightningModule) -> None:
+    def prepare(self, trainer: Trainer, network: nn.Module) -> None:
         if isinstance(self.probes, int):
             test = getattr(trainer.datamodule, "test", None)  # type: ignore[attr-defined]
             if not isinstance(test, Samples):
                 raise InputError("NTKDrift needs rows to measure on: pass probes=rows")
             self.probes = test.head(self.probes).rows
-        self.probes = as_input(module, self.probes)
+        self.probes = as_input(network, self.probes)
+        self.gradients = Gradients(network)
         if self.initial is None or trainer.global_step == 0:
-            self.initial = self._kernel(module)
+            self.initial = self._kernel()
 
-    def measure(self, trainer: Trainer, module: LightningModule) -> dict[str, float]:
+    def measure(self) -> dict[str, float]:
         assert self.initial is not None
-        norms = drift(self._kernel(module), self.initial)
+        norms = drift(self._kernel(), self.initial)
         return {f"ntk/drift_{name}": value for name, value in norms._asdict().items()}
 
-    def _kernel(self, module: LightningModule) -> Tensor:
-        # In float64, since early on the drift is a small difference of large numbers.
-        features = gradient_features(module, self.probes).to("cpu", torch.float64)
-        return features.gram(features)
+    def _kernel(self) -> Tensor:
+        features = self.gradients(self.probes)
+        return features.gram(features).cpu()
 
     def state_dict(self) -> dict[str, Any]:
         return {"probes": self.probes, "initial": self.initial}

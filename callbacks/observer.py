@@ -1,11 +1,15 @@
 """When to measure, and how measurements reach the loggers."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 from pytorch_lightning import Callback, LightningModule, Trainer
+from torch import nn
 
+from ntk2st.callbacks.backlog import Backlog
 from ntk2st.errors import check_integer
+from ntk2st.module import TwoSampleModule
+from ntk2st.networks.scoring import is_plain
 
 
 class Observer(Callback, ABC):
@@ -17,55 +21,84 @@ class Observer(Callback, ABC):
 
     Args:
         every_n_steps: How often to measure. The first and the last step always are.
+
+    Attributes:
+        reads_only_weights: Set it if `measure` depends on nothing that changes but the network's
+            weights. It may then be called some steps late, with that step's weights in place.
     """
+
+    reads_only_weights: ClassVar[bool] = False
 
     def __init__(self, every_n_steps: int = 1) -> None:
         check_integer("every_n_steps", every_n_steps, 1)
         self.every_n_steps = every_n_steps
-        self.measured_step = -1
+        self._measured_step = -1
+        # The trainer's last observer acts for all of them.
+        self._led: list[Observer] = []
 
-    def prepare(self, trainer: Trainer, module: LightningModule) -> None:
-        """Get ready, on every process, once the model is on its device."""
+    def prepare(self, trainer: Trainer, network: nn.Module) -> None:
+        """Get ready, once the network, which gives one score a row, is on its device."""
 
     @abstractmethod
-    def measure(self, trainer: Trainer, module: LightningModule) -> dict[str, float]:
-        """The values to log for the model as it is now."""
+    def measure(self) -> dict[str, float]:
+        """The values to log for the network as it is now."""
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        observers = self._led(trainer)
-        for observer in observers:
-            observer.prepare(trainer, pl_module)
+        observers = observers_of(trainer)
+        self._led = observers if observers[-1] is self and trainer.is_global_zero else []
+        network = _scoring_part(pl_module)
+        self._backlog = Backlog(trainer, list(network.parameters()) if is_plain(network) else [])
+        for observer in self._led:
+            observer.prepare(trainer, network)
             # A resumed run has logged the step that it starts from.
-            observer.measured_step = trainer.global_step or -1
-        log_row(observers, trainer, pl_module)
+            observer._measured_step = trainer.global_step or -1
+        self._log(self._led, trainer.global_step)
 
-    def on_train_batch_end(
-        self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any
-    ) -> None:
-        last = trainer.global_step == trainer.max_steps or (
-            trainer.is_last_batch and trainer.current_epoch + 1 == trainer.max_epochs
+    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        if not self._led:
+            return
+        step, epoch_ends = trainer.global_step, trainer.is_last_batch
+        last = step == trainer.max_steps or (
+            epoch_ends and trainer.current_epoch + 1 == trainer.max_epochs
         )
-        step = trainer.global_step
-        due = [each for each in self._led(trainer) if last or step % each.every_n_steps == 0]
-        log_row(due, trainer, pl_module)
+        self._log([each for each in self._led if last or step % each.every_n_steps == 0], step)
+        if epoch_ends:
+            self.flush()
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        log_row(self._led(trainer), trainer, pl_module)  # After an early stop.
+        self._log(self._led, trainer.global_step)  # After an early stop.
+        self.flush()
 
-    def _led(self, trainer: Trainer) -> list["Observer"]:
-        """All the trainer's observers if this is the last of them, and otherwise none."""
-        callbacks = trainer.callbacks  # type: ignore[attr-defined]
-        observers = [callback for callback in callbacks if isinstance(callback, Observer)]
-        return observers if observers[-1] is self else []
+    def on_exception(self, *_: Any, **__: Any) -> None:
+        self.flush()
+
+    def on_save_checkpoint(self, *_: Any, **__: Any) -> None:
+        self.flush()
+
+    def flush(self) -> None:
+        """Log the rows that still wait to be measured."""
+        if self._led:
+            self._backlog.flush()
+
+    def _log(self, due: list["Observer"], step: int) -> None:
+        due = [observer for observer in due if observer._measured_step != step]
+        row: dict[str, float] = {}
+        for observer in due:
+            observer._measured_step = step
+            if not observer.reads_only_weights:
+                row |= observer.measure()
+        if due:
+            self._backlog.add(row, [each.measure for each in due if each.reads_only_weights])
 
 
-def log_row(observers: list[Observer], trainer: Trainer, module: LightningModule) -> None:
-    """Log one row from those of the observers that have not yet measured this step."""
-    step, row = trainer.global_step, dict[str, float]()
-    for observer in observers:
-        if observer.measured_step != step and trainer.is_global_zero:
-            observer.measured_step = step
-            row |= observer.measure(trainer, module)
-    if row:
-        for logger in trainer.loggers:
-            logger.log_metrics(row, step=step)
+def observers_of(trainer: Trainer) -> list[Observer]:
+    """The trainer's observers, in order."""
+    callbacks = trainer.callbacks  # type: ignore[attr-defined]
+    return [callback for callback in callbacks if isinstance(callback, Observer)]
+
+
+def _scoring_part(module: LightningModule) -> nn.Module:
+    """The bare network if the module's forward is no more than that, as it has faster paths."""
+    if isinstance(module, TwoSampleModule) and type(module).forward is TwoSampleModule.forward:
+        return module.network
+    return module

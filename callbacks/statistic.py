@@ -3,13 +3,14 @@
 from typing import Any
 
 import torch
-from pytorch_lightning import LightningModule, Trainer
+from pytorch_lightning import Trainer
+from torch import nn
 
 from ntk2st import stats
 from ntk2st.callbacks.observer import Observer
 from ntk2st.data.samples import Samples
 from ntk2st.errors import InputError
-from ntk2st.networks.scoring import as_input, as_rows, score
+from ntk2st.networks.scoring import Scorer, as_input, as_rows
 
 Pair = tuple[Any, Any]
 
@@ -28,6 +29,8 @@ class TwoSampleStatistics(Observer):
         every_n_steps: How often to measure.
     """
 
+    reads_only_weights = True
+
     def __init__(
         self,
         train: Pair | None = None,
@@ -39,16 +42,17 @@ class TwoSampleStatistics(Observer):
         pairs = {"train": train, "test": test, "population": population}
         self.given = {name: _stack(name, pair) for name, pair in pairs.items() if pair is not None}
 
-    def prepare(self, trainer: Trainer, module: LightningModule) -> None:
+    def prepare(self, trainer: Trainer, network: nn.Module) -> None:
         data = trainer.datamodule  # type: ignore[attr-defined]
         found = self.given or {name: getattr(data, name, None) for name in _KEYS}
         self.samples = {name: each for name, each in found.items() if isinstance(each, Samples)}
         if not self.samples:
             raise InputError("TwoSampleStatistics needs rows: pass train=(x, y) or test=(x, y)")
-        self.rows = torch.cat([as_input(module, each.rows) for each in self.samples.values()])
+        self.scorer = Scorer(network)
+        self.rows = torch.cat([as_input(network, each.rows) for each in self.samples.values()])
 
-    def measure(self, trainer: Trainer, module: LightningModule) -> dict[str, float]:
-        everything = score(module, self.rows).cpu().double()
+    def measure(self) -> dict[str, float]:
+        everything = self.scorer(self.rows).cpu().double()
         parts = everything.split([len(samples) for samples in self.samples.values()])
         row = {}
         for (name, samples), scores in zip(self.samples.items(), parts, strict=True):

@@ -1,6 +1,7 @@
 """The LightningModule and DataModule of a two-sample test."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from functools import partial
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 
 from ntk2st.data.samples import Source
 from ntk2st.errors import check_integer
-from ntk2st.networks.scoring import as_input
+from ntk2st.networks.scoring import as_input, is_plain
 from ntk2st.seeding import Seed
 from ntk2st.training import Batch, Batches, batch_loss, check_stable
 
@@ -37,12 +38,14 @@ class TwoSampleModule(LightningModule):
     ) -> None:
         super().__init__()
         self.network, self.make_optimizer, self.seed = network, optimizer, Seed(seed, replicate)
+        self._noisy = not is_plain(network)
 
     def forward(self, rows: Tensor) -> Tensor:
         return self.network(rows)
 
     def training_step(self, batch: Batch) -> Tensor:
-        with self.seed.global_stream("noise", self.global_step, self.device):
+        noise = self.seed.global_stream("noise", self.global_step, self.device)
+        with noise if self._noisy else nullcontext():
             loss = batch_loss(self.network, batch)
         check_stable(loss.item(), self.global_step)
         return loss

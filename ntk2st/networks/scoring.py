@@ -1,7 +1,8 @@
 """Evaluate a network without changing it."""
 
+import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import chain
 from typing import Any
 
@@ -10,24 +11,37 @@ import torch
 from torch import Tensor, nn
 
 from ntk2st.errors import InputError
+from ntk2st.networks.fused import can_fuse, fused_scores
 from ntk2st.seeding import kept_random_state
 
-_CHUNK_ROWS = 8192
-_CHUNK_ENTRIES = 1 << 18
+_CHUNK_ACTIVATIONS = 1 << 20
+
+# Layers that keep row i at index i, draw nothing at random and act alike in both modes.
+_PLAIN = {
+    *(nn.Sequential, nn.Identity, nn.Flatten, nn.Linear, nn.Conv1d, nn.Conv2d),
+    *(nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Softplus, nn.Sigmoid, nn.Tanh),
+    *(nn.MaxPool2d, nn.AvgPool2d, nn.AdaptiveAvgPool2d),
+}
+
+
+def is_plain(network: nn.Module) -> bool:
+    """Whether the network has only this package's modules and layers that hold no surprise."""
+    kinds = {type(module) for module in network.modules()} - _PLAIN
+    return all(kind.__module__.startswith("ntk2st.") for kind in kinds)
 
 
 @contextmanager
-def observing(network: nn.Module, device: torch.device) -> Iterator[None]:
+def observing(network: nn.Module, device: torch.device, plain: bool) -> Iterator[None]:
     """Evaluation mode at the weights' own precision; modes and random state are put back."""
-    training = [module for module in network.modules() if module.training]
-    for module in training:
-        module.training = False
-    try:
-        with kept_random_state(device), torch.autocast(device.type, enabled=False):
-            yield
-    finally:
-        for module in training:
-            module.training = True
+    with ExitStack() as stack:
+        if torch.is_autocast_enabled(device.type):
+            stack.enter_context(torch.autocast(device.type, enabled=False))
+        if not plain:
+            stack.enter_context(kept_random_state(device))
+            for module in network.modules():
+                stack.callback(setattr, module, "training", module.training)
+                module.training = False
+        yield
 
 
 def as_rows(rows: Any, name: str) -> Tensor:
@@ -58,12 +72,33 @@ def one_per_row(output: Tensor, n: int) -> Tensor:
     return output.reshape(n)
 
 
+class Scorer:
+    """Scores rows with a network's current weights, in chunks that stay in the cache."""
+
+    def __init__(self, network: nn.Module) -> None:
+        self.network, self.plain = network, is_plain(network)
+        self.width = max((len(part) for part in network.parameters() if part.ndim), default=1)
+        # glibc returns freed blocks to the system, and faults them in again at the next call, up
+        # to the size of the largest block that it has seen freed. This untouched one raises that.
+        torch.empty(30 << 20, dtype=torch.uint8)
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        """The score of each row, ``(n,)``, for rows that went through `as_input`."""
+        # An image has a layer's width at each of its positions.
+        per_row = max(self.width * math.prod(rows.shape[2:]), math.prod(rows.shape[1:]))
+        chunks = rows.chunk(math.ceil(len(rows) / max(64, _CHUNK_ACTIVATIONS // per_row)))
+        with observing(self.network, rows.device, self.plain), torch.no_grad():
+            return torch.cat([self._chunk(chunk) for chunk in chunks])
+
+    def _chunk(self, rows: Tensor) -> Tensor:
+        if can_fuse(self.network, rows):
+            return fused_scores(self.network, rows)  # type: ignore[arg-type]
+        return one_per_row(self.network(rows.clone()), len(rows))
+
+
 def score(network: nn.Module, rows: Tensor) -> Tensor:
-    """The network's output on each row, ``(n,)``, in chunks that stay in the cache."""
-    rows = as_input(network, rows)
-    size = min(_CHUNK_ROWS, max(64, _CHUNK_ENTRIES // rows[0].numel()))
-    with observing(network, rows.device), torch.no_grad():
-        return torch.cat([one_per_row(network(chunk), len(chunk)) for chunk in rows.split(size)])
+    """The network's output on each row, ``(n,)``."""
+    return Scorer(network)(as_input(network, rows))
 
 
 def score_blind(network: nn.Module, rows: Tensor) -> Tensor:

@@ -11,14 +11,14 @@ from ntk2st.ntk.jacobian import jacobian
 from ntk2st.ntk.tape import Call, record
 
 
-def features(network: nn.Module, parameters: Sequence[Tensor], rows: Tensor) -> Features:
+def features(network: nn.Module, parameters: Sequence[Tensor], rows: Tensor, trusted: bool) -> Features:
     """The gradients on these rows, each parameter by the cheapest route that is right for it.
 
     A linear layer used once on one vector a row stays factored. Convolutions, layers applied
     along a sequence and shared layers are multiplied out from the record. The rest go through
     `jacobian`.
     """
-    calls, unexplained = record(network, parameters, rows)
+    calls, unexplained = record(network, parameters, rows, trusted)
     number = {parameter: index for index, parameter in enumerate(parameters)}
     uses: dict[Tensor | None, list[Call]] = {}
     for call in calls:

@@ -36,10 +36,6 @@ class Features:
     def __len__(self) -> int:
         return len(self.dense)
 
-    def to(self, device: torch.device | str, dtype: torch.dtype) -> "Features":
-        outers = [Outer(*(part.to(device).to(dtype) for part in outer)) for outer in self.outers]
-        return Features(outers, self.dense.to(device).to(dtype), self.layout)
-
     def gram(self, other: "Features") -> Tensor:
         """The kernel between these rows and the other's, ``(n, m)``."""
         kernel = self.dense @ other.dense.T

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ntk2st.errors import InputError
-from ntk2st.networks.scoring import as_input, as_rows, observing
+from ntk2st.networks.scoring import as_input, as_rows, is_plain, observing
 from ntk2st.ntk.factored import features
 from ntk2st.ntk.features import Features
 
@@ -27,22 +27,35 @@ def empirical_ntk(net: nn.Module, x1: Tensor, x2: Tensor | None = None) -> Tenso
         >>> empirical_ntk(nn.Linear(1, 1), torch.tensor([[1.0], [2.0]])).tolist()
         [[2.0, 3.0], [3.0, 5.0]]
     """
-    first = gradient_features(net, as_rows(x1, "x1"))
-    return first.gram(first if x2 is None else gradient_features(net, as_rows(x2, "x2")))
+    gradients = Gradients(net)
+    first = gradients(as_input(net, as_rows(x1, "x1")))
+    return first.gram(first if x2 is None else gradients(as_input(net, as_rows(x2, "x2"))))
 
 
-def gradient_features(network: nn.Module, rows: Tensor) -> Features:
-    """The network's per-row gradients, whatever the caller's gradient mode."""
-    with torch.inference_mode(False), torch.enable_grad():
-        if any(parameter.is_inference() for parameter in network.parameters()):
-            network = deepcopy(network)
-        parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
-        if not parameters:
+class Gradients:
+    """Takes per-row gradients at a network's current weights, whatever the gradient mode."""
+
+    def __init__(self, network: nn.Module) -> None:
+        parameters = list(network.parameters())
+        if any(parameter.is_inference() for parameter in parameters):
+            with torch.inference_mode(False):
+                network = deepcopy(network)
+            parameters = list(network.parameters())
+        self.network, self.plain = network, is_plain(network)
+        self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
+        if not self.parameters:
             raise InputError("the network has no trainable parameter, so it has no kernel")
-        _refuse_batch_statistics(network)
-        rows = as_input(network, rows).clone()
-        with observing(network, rows.device):
-            return features(network, parameters, rows)
+        if not self.plain:
+            _refuse_batch_statistics(network)
+
+    def __call__(self, rows: Tensor) -> Features:
+        """The gradients on rows that went through `as_input`."""
+        with (
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            observing(self.network, rows.device, self.plain),
+        ):
+            return features(self.network, self.parameters, rows.clone(), self.plain)
 
 
 def _refuse_batch_statistics(network: nn.Module) -> None:

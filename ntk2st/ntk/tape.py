@@ -25,13 +25,6 @@ _SIGNATURES: dict[object, tuple[str, ...]] = {
     F.conv3d: _CONVOLUTION,
 }
 
-# Layers known to keep row i at index i. Any other network has that checked by a second pass.
-_ROW_WISE = {
-    *(nn.Sequential, nn.Identity, nn.Flatten, nn.Dropout, nn.Linear, nn.Conv1d, nn.Conv2d),
-    *(nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Softplus, nn.Sigmoid, nn.Tanh),
-    *(nn.MaxPool2d, nn.AvgPool2d, nn.AdaptiveAvgPool2d),
-}
-
 
 @dataclass(eq=False)
 class Call:
@@ -80,14 +73,15 @@ class _Recorder(TorchFunctionMode):
 
 
 def record(
-    network: nn.Module, parameters: Sequence[Tensor], rows: Tensor
+    network: nn.Module, parameters: Sequence[Tensor], rows: Tensor, trusted: bool
 ) -> tuple[list[Call], list[Tensor]]:
     """Run the network forward and back.
+
+    Unless it is ``trusted`` to keep row i at index i, a second pass checks that it does.
 
     Returns:
         The layer calls that reach the score, and the parameters that they do not fully explain.
     """
-    trusted = is_row_wise(network)
     with _Recorder(parameters, len(rows), copy_inputs=not trusted) as recorder:
         output = network(rows)
     scores = one_per_row(output, len(rows))
@@ -112,12 +106,6 @@ def record(
         for call in _misaligned(scores, calls, live_taps):
             unexplained.update((call.weight, call.bias))  # type: ignore[arg-type]
     return calls, [parameter for parameter in parameters if parameter in unexplained]
-
-
-def is_row_wise(network: nn.Module) -> bool:
-    """Whether the network is built only from this package's modules and well-known layers."""
-    kinds = {type(module) for module in network.modules()} - _ROW_WISE
-    return all(kind.__module__.startswith("ntk2st.") for kind in kinds)
 
 
 def _misaligned(scores: Tensor, calls: list[Call], taps: list[Tensor]) -> list[Call]:

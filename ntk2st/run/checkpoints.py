@@ -65,6 +65,7 @@ class Checkpoints(Checkpoint):
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
         checkpoint["format_version"] = FORMAT_VERSION
+        self.logger.flush()  # Lightning calls this hook last, so the observers have logged.
 
     def _note(self, number: int, frame: object) -> None:
         self._signal = number
@@ -77,7 +78,6 @@ class Checkpoints(Checkpoint):
         path = self.folder / f"step-{trainer.global_step:09d}.ckpt"
         if path.exists():
             return
-        self.logger.flush()
         self.folder.mkdir(exist_ok=True)
         with replacing(path) as scratch:
             trainer.save_checkpoint(scratch, weights_only=False)

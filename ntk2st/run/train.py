@@ -71,7 +71,7 @@ def _test(
 ) -> TwoSampleResult:
     train, held_out = data.train, data.test
     # The last update is the one that no training step has looked at.
-    scores = score(module, train.rows).cpu().double()
+    scores = score(module.network, train.rows).cpu().double()
     check_stable(stats.loss(scores, train.labels, train.balance).item(), step)
     sizes = (train.n_x + held_out.n_x, train.n_y + held_out.n_y)
-    return held_out_test(module, held_out, test, data.seed, sizes)
+    return held_out_test(module.network, held_out, test, data.seed, sizes)
