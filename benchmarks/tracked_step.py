@@ -1,7 +1,7 @@
 """Time a fully tracked step against the obvious way to write one.
 
 Both train the default network on the default data, measure the same seven values at every step,
-and log them to a CSV file and an offline W&B run. Rounds alternate, and the medians are compared.
+and log them to a CSV file and an offline W&B run. The ratio is the median over paired rounds.
 """
 
 import argparse
@@ -52,7 +52,11 @@ class Obvious(LightningModule):
     def on_train_batch_end(self, *_) -> None:
         data = self.data
         with torch.no_grad():
-            for name, part in [("train", data.train), ("test", data.test), ("pop", data.population)]:
+            for name, part in [
+                ("train", data.train),
+                ("test", data.test),
+                ("pop", data.population),
+            ]:
                 on_x, on_y = self.net(part.x), self.net(part.y)
                 self.log(f"stat/{name}", on_x.mean() - on_y.mean())
                 if name == "train":
@@ -112,8 +116,8 @@ def ours(steps: int, folder: Path) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=480)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--steps", type=int, default=220)
+    parser.add_argument("--rounds", type=int, default=15)
     arguments = parser.parse_args()
     os.environ.update(WANDB_SILENT="true", WANDB_ERROR_REPORTING="false")
     times = {obvious: [], ours: []}
@@ -122,9 +126,9 @@ def main() -> None:
             for version, seconds in times.items():
                 seconds.append(version(arguments.steps, Path(folder)))
     for version, seconds in times.items():
-        rounds = " ".join(f"{1e3 * each:.2f}" for each in seconds)
-        print(f"{version.__name__:8} {1e3 * statistics.median(seconds):6.2f} ms a step  ({rounds})")
-    print(f"ratio    {statistics.median(times[obvious]) / statistics.median(times[ours]):6.2f}")
+        print(f"{version.__name__:8} {1e3 * statistics.median(seconds):6.2f} ms a step")
+    ratios = sorted(slow / fast for slow, fast in zip(*times.values(), strict=True))
+    print(f"ratio    {statistics.median(ratios):6.2f} (from {ratios[0]:.2f} to {ratios[-1]:.2f})")
 
 
 if __name__ == "__main__":

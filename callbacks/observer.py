@@ -35,6 +35,7 @@ class Observer(Callback, ABC):
         self._measured_step = -1
         # The trainer's last observer acts for all of them.
         self._led: list[Observer] = []
+        self._backlog: Backlog | None = None
 
     def prepare(self, trainer: Trainer, network: nn.Module) -> None:
         """Get ready, once the network, which gives one score a row, is on its device."""
@@ -69,6 +70,12 @@ class Observer(Callback, ABC):
         self._log(self._led, trainer.global_step)  # After an early stop.
         self.flush()
 
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.global_step == 0:  # With no step to make, Lightning skips the training hooks.
+            if self._backlog is None:
+                self.on_train_start(trainer, pl_module)
+            self.flush()
+
     def on_exception(self, *_: Any, **__: Any) -> None:
         self.flush()
 
@@ -77,7 +84,7 @@ class Observer(Callback, ABC):
 
     def flush(self) -> None:
         """Log the rows that still wait to be measured."""
-        if self._led:
+        if self._backlog:
             self._backlog.flush()
 
     def _log(self, due: list["Observer"], step: int) -> None:
@@ -87,7 +94,7 @@ class Observer(Callback, ABC):
             observer._measured_step = step
             if not observer.reads_only_weights:
                 row |= observer.measure()
-        if due:
+        if due and self._backlog:
             self._backlog.add(row, [each.measure for each in due if each.reads_only_weights])
 
 

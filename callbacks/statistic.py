@@ -1,5 +1,6 @@
 """The loss and the three statistics."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -44,7 +45,7 @@ class TwoSampleStatistics(Observer):
 
     def prepare(self, trainer: Trainer, network: nn.Module) -> None:
         data = trainer.datamodule  # type: ignore[attr-defined]
-        found = self.given or {name: getattr(data, name, None) for name in _KEYS}
+        found: Mapping[str, Any] = self.given or {name: getattr(data, name, None) for name in _KEYS}
         self.samples = {name: each for name, each in found.items() if isinstance(each, Samples)}
         if not self.samples:
             raise InputError("TwoSampleStatistics needs rows: pass train=(x, y) or test=(x, y)")

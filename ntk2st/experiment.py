@@ -19,9 +19,13 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from ntk2st.errors import InputError
+from ntk2st.errors import InputError, InterruptedRun
 
 _PATH_KEYS = ("data.x", "data.y", "output_dir")
+
+
+class _PastHydra(BaseException):
+    """Carries an error past Hydra, which would add its own lines or turn it into a warning."""
 
 
 def launch(command: str, arguments: list[str]) -> None:
@@ -32,7 +36,13 @@ def launch(command: str, arguments: list[str]) -> None:
 
     @hydra.main("pkg://ntk2st.conf", command, version_base="1.3")
     def task(config: DictConfig) -> None:
-        _run(command, config)
+        try:
+            _run(command, config)
+        except Exception as error:
+            # In a sweep the other jobs go on, and Hydra names the one that failed.
+            if HydraConfig.get().mode == RunMode.MULTIRUN and not isinstance(error, InterruptedRun):
+                raise
+            raise _PastHydra(error) from None
 
     with (
         mock.patch.object(sys, "argv", [sys.argv[0], *sweep, *rest]),
@@ -43,14 +53,19 @@ def launch(command: str, arguments: list[str]) -> None:
     ):
         try:
             task()
+        except _PastHydra as carrier:
+            raise carrier.args[0] from None
         except (HydraException, OmegaConfBaseException, YAMLError) as error:
             raise InputError(_explain(error)) from None
 
 
 def _run(command: str, config: DictConfig) -> None:
-    plain = cast(
-        dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
-    )
+    try:
+        plain = cast(
+            dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+        )
+    except OmegaConfBaseException as error:
+        raise InputError(_explain(error)) from None
     hydra_config = HydraConfig.get()
     if plain["output_dir"] in (None, ""):
         raise InputError("output_dir must name a folder")
@@ -67,12 +82,8 @@ class GuardSweep(Callback):
         folder = Path(str(config.hydra.sweep.dir))
         used = any((folder / name).exists() for name in ("multirun.yaml", "config.yaml"))
         if used and not config.resume:
-            # Hydra would turn an ordinary exception from a callback into a warning.
-            print(
-                f"ntk2st: {folder} already holds a run or a sweep; choose another output_dir, or add resume=true",
-                file=sys.stderr,
-            )
-            raise SystemExit(2)
+            remedy = "choose another output_dir, or add resume=true"
+            raise _PastHydra(InputError(f"{folder} already holds a run or a sweep; {remedy}"))
 
 
 def _keep_path(argument: str, sweep: bool) -> str:

@@ -43,8 +43,8 @@ def loss(scores: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
     samples of equal size it is ``MSELoss``.
 
     Example:
-        >>> loss(torch.zeros(5), labels(2, 3), balance(2, 3)).item()
-        1.0
+        >>> loss(torch.zeros(5), labels(2, 3), balance(2, 3))
+        tensor(1.0000, dtype=torch.float64)
     """
     return (weights * (scores - targets).square()).mean(-1)
 

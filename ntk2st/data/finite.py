@@ -80,6 +80,8 @@ class Digits(Finite):
     """
 
     drop: Sequence[int] = (0, 1, 2)
+    n_train: int | None = 300
+    n_test: int | None = 200
 
     def __post_init__(self) -> None:
         super().__post_init__()

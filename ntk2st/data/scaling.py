@@ -3,6 +3,7 @@
 import numpy as np
 
 _LINEAR_RANGE = 4.0
+_LOG_RANGE = 3.0
 _SQUARED_LENGTH = 4.0
 
 
@@ -11,8 +12,8 @@ def standardise(rows: np.ndarray) -> np.ndarray:
 
     Without the taming, one wild cell would set a column's scale and flatten every other value.
     Values within a few typical deviations of the median keep their spacing, and those further
-    out grow logarithmically. The map is increasing, so samples that differ still differ.
-    Constant columns become 0.
+    out grow logarithmically towards a bound. The order of the values is kept. Constant
+    columns become 0.
     """
     # Scaled first, since differences of numbers near the largest float overflow.
     rows = rows / _or_one(np.abs(rows).max(0))
@@ -20,7 +21,7 @@ def standardise(rows: np.ndarray) -> np.ndarray:
     distance = np.abs(rows)
     typical = np.quantile(distance, 0.68, axis=0)  # One standard deviation, for a Gaussian.
     typical = np.maximum(np.where(typical > 0, typical, distance.max(0)), 1e-300)
-    rows = np.arcsinh(rows / (_LINEAR_RANGE * typical))
+    rows = np.tanh(np.arcsinh(rows / (_LINEAR_RANGE * typical)) / _LOG_RANGE)
     rows -= rows.mean(0)
     return rows / _or_one(rows.std(0))
 

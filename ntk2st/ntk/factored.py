@@ -6,20 +6,22 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ntk2st.ntk.features import Features, Outer
-from ntk2st.ntk.jacobian import jacobian
+from ntk2st.ntk.features import Features, Layout, Outer
+from ntk2st.ntk.jacobian import vectorised
 from ntk2st.ntk.tape import Call, record
 
 
-def features(network: nn.Module, parameters: Sequence[Tensor], rows: Tensor, trusted: bool) -> Features:
+def factored(network: nn.Module, parameters: Sequence[Tensor], rows: Tensor) -> Features:
     """The gradients on these rows, each parameter by the cheapest route that is right for it.
 
     A linear layer used once on one vector a row stays factored. Convolutions, layers applied
     along a sequence and shared layers are multiplied out from the record. The rest go through
-    `jacobian`.
+    `vectorised`.
     """
-    calls, unexplained = record(network, parameters, rows, trusted)
-    number = {parameter: index for index, parameter in enumerate(parameters)}
+    calls, unexplained = record(network, parameters, rows)
+    number: dict[Tensor | None, int] = {
+        parameter: index for index, parameter in enumerate(parameters)
+    }
     uses: dict[Tensor | None, list[Call]] = {}
     for call in calls:
         for part in (call.weight, call.bias):
@@ -42,10 +44,13 @@ def features(network: nn.Module, parameters: Sequence[Tensor], rows: Tensor, tru
         outers = [_outer(*key, group) for key, group in shared.items()]
         blocks = [_multiplied_out(parameter, group) for parameter, group in uses.items()]
     if unexplained:
-        blocks += jacobian(network, unexplained, rows)
-    layout = (
-        tuple((bias, *(number[c.weight] for c in group)) for (_, bias), group in shared.items()),
-        tuple(number[part] for part in (*uses, *unexplained) if part is not None),
+        blocks.append(vectorised(network, unexplained, rows))
+    layout = Layout(
+        outers=[
+            [[number[part] for part in (call.weight, call.bias)[: 1 + bias]] for call in group]
+            for (_, bias), group in shared.items()
+        ],
+        dense=[number[part] for part in (*uses, *unexplained)],
     )
     dense = torch.cat(blocks, dim=1) if blocks else parameters[0].new_zeros(len(rows), 0)
     return Features(outers, dense, layout)
@@ -83,14 +88,21 @@ def _bias_gradient(call: Call) -> Tensor:
 def _weight_gradient(call: Call) -> Tensor:
     n, (outputs, inputs) = len(call.inputs), call.weight.shape[:2]
     if call.weight.ndim == 2:
-        gradients, patches = call.gradients.reshape(n, -1, outputs).mT, call.inputs
-        patches = patches.reshape(n, -1, inputs)
-    else:
-        groups = call.options.get("groups", 1)
-        gradients = call.gradients.reshape(n, groups, outputs // groups, -1)
-        patches = _patches(call).reshape(n, groups, -1, gradients.shape[-1]).mT
-    product = gradients * patches if gradients.shape[-1] == 1 else gradients @ patches
-    return product.reshape(n, -1)
+        gradients, vectors = (
+            call.gradients.reshape(n, -1, outputs),
+            call.inputs.reshape(n, -1, inputs),
+        )
+        product = gradients.mT * vectors if vectors.shape[1] == 1 else gradients.mT @ vectors
+        return product.reshape(n, -1)
+    groups = call.options.get("groups", 1)
+    gradients, patches = call.gradients.reshape(n, groups, outputs // groups, -1), _patches(call)
+    # The patches are a view, which a product copies: a filter's size times the input's.
+    size = max(1, n // call.weight[0, 0].numel())
+    products = [
+        part @ seen.reshape(len(part), groups, -1, part.shape[-1]).mT
+        for part, seen in zip(gradients.split(size), patches.split(size), strict=True)
+    ]
+    return torch.cat(products).reshape(n, -1)
 
 
 def _patches(call: Call) -> Tensor:

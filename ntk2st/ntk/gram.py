@@ -1,67 +1,98 @@
 """The kernel matrix of a network."""
 
-from copy import deepcopy
+from collections.abc import Callable
+from typing import TypeVar
 
-import torch
 from torch import Tensor, nn
 
-from ntk2st.errors import InputError
-from ntk2st.networks.scoring import as_input, as_rows, is_plain, observing
-from ntk2st.ntk.factored import features
-from ntk2st.ntk.features import Features
+from ntk2st.networks.scoring import as_input, as_rows
+from ntk2st.ntk.budget import DEFAULT_BUDGET, Plan, plan
+from ntk2st.ntk.features import Features, Layout
+from ntk2st.ntk.gradients import Gradients
+
+T = TypeVar("T")
+Take = Callable[[Tensor], Features]
 
 
-def empirical_ntk(net: nn.Module, x1: Tensor, x2: Tensor | None = None) -> Tensor:
+def empirical_ntk(
+    net: nn.Module, x1: Tensor, x2: Tensor | None = None, *, memory_budget: float = DEFAULT_BUDGET
+) -> Tensor:
     """The neural tangent kernel of ``net`` at its current weights.
+
+    Linear layers and convolutions take one forward and one backward pass. Other parameters go
+    through ``torch.func``, and where that fails, through autograd row by row.
 
     Args:
         net: Any module that gives one score a row, each from that row alone. It is evaluated
             in evaluation mode, and left as it was. Frozen parameters do not count.
         x1: Rows ``(n, ...)``.
         x2: Rows ``(m, ...)``; ``x1`` if left out.
+        memory_budget: Bytes to work in, besides the network, the rows and the result.
 
     Returns:
-        K[i, j] = ∇f(x1[i])·∇f(x2[j]), ``(n, m)``, in the network's dtype.
+        K[i, j] = ∇f(x1[i])·∇f(x2[j]), ``(n, m)``, in the network's dtype and on its device.
 
     Example:
-        >>> empirical_ntk(nn.Linear(1, 1), torch.tensor([[1.0], [2.0]])).tolist()
+        >>> empirical_ntk(nn.Linear(1, 1), [[1.0], [2.0]]).tolist()
         [[2.0, 3.0], [3.0, 5.0]]
     """
     gradients = Gradients(net)
-    first = gradients(as_input(net, as_rows(x1, "x1")))
-    return first.gram(first if x2 is None else gradients(as_input(net, as_rows(x2, "x2"))))
+    first = as_input(net, as_rows(x1, "x1"))
+    second = None if x2 is None else as_input(net, as_rows(x2, "x2"))
+    return gram(gradients, plan(gradients, first, memory_budget), first, second)
 
 
-class Gradients:
-    """Takes per-row gradients at a network's current weights, whatever the gradient mode."""
-
-    def __init__(self, network: nn.Module) -> None:
-        parameters = list(network.parameters())
-        if any(parameter.is_inference() for parameter in parameters):
-            with torch.inference_mode(False):
-                network = deepcopy(network)
-            parameters = list(network.parameters())
-        self.network, self.plain = network, is_plain(network)
-        self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
-        if not self.parameters:
-            raise InputError("the network has no trainable parameter, so it has no kernel")
-        if not self.plain:
-            _refuse_batch_statistics(network)
-
-    def __call__(self, rows: Tensor) -> Features:
-        """The gradients on rows that went through `as_input`."""
-        with (
-            torch.inference_mode(False),
-            torch.enable_grad(),
-            observing(self.network, rows.device, self.plain),
-        ):
-            return features(self.network, self.parameters, rows.clone(), self.plain)
+def gram(gradients: Gradients, sizes: Plan, first: Tensor, second: Tensor | None = None) -> Tensor:
+    """The kernel between two sets of rows, or of the first with itself."""
+    if second is None and len(first) <= sizes.chunk:
+        features = gradients(first)
+        return features.gram(features)
+    return in_one_layout(gradients, lambda take: _tiled(take, sizes, first, second))
 
 
-def _refuse_batch_statistics(network: nn.Module) -> None:
-    for name, module in network.named_modules():
-        if isinstance(module, nn.modules.batchnorm._BatchNorm) and module.running_mean is None:
-            raise InputError(
-                f"layer {name!r} is a BatchNorm without running statistics: it mixes rows, so "
-                "the network has no kernel"
+def _tiled(take: Take, sizes: Plan, first: Tensor, second: Tensor | None) -> Tensor:
+    """Hold the gradients of a band of rows, and stream those of the columns past them."""
+    chunk, symmetric = sizes.chunk, second is None
+    columns = first if second is None else second
+    kernel = None
+    band = sizes.held // chunk * chunk
+    for top in range(0, len(first), band):
+        starts = range(top, min(top + band, len(first)), chunk)
+        held = {start: take(first[start : start + chunk]) for start in starts}
+        if kernel is None:
+            kernel = held[top].dense.new_empty(len(first), len(columns))
+        for left in range(top if symmetric else 0, len(columns), chunk):
+            across = (
+                held[left] if symmetric and left in held else take(columns[left : left + chunk])
             )
+            for start in [start for start in held if not symmetric or start <= left]:
+                tile = held[start].gram(across)
+                kernel[start : start + chunk, left : left + chunk] = tile
+                if symmetric and start < left:
+                    kernel[left : left + chunk, start : start + chunk] = tile.T
+            del across
+        del held
+    assert kernel is not None
+    return kernel
+
+
+class _LayoutChanged(Exception):
+    pass
+
+
+def in_one_layout(gradients: Gradients, work: Callable[[Take], T]) -> T:
+    """Run ``work`` on gradients of one layout; again without factoring, if the rows change it."""
+    seen: list[Layout] = []
+
+    def take(rows: Tensor) -> Features:
+        features = gradients(rows)
+        if seen and features.layout != seen[0]:
+            raise _LayoutChanged
+        seen[:] = [features.layout]
+        return features
+
+    try:
+        return work(take)
+    except _LayoutChanged:
+        gradients.may_factor = False
+    return work(gradients)

@@ -1,4 +1,4 @@
-"""Per-row gradients by differentiating, for parameters that the factored path cannot explain."""
+"""Per-row gradients by differentiating, for what the factored path cannot explain."""
 
 import warnings
 from collections.abc import Sequence
@@ -10,17 +10,8 @@ from torch.func import functional_call, grad, vmap
 from ntk2st.networks.scoring import one_per_row
 
 
-def jacobian(network: nn.Module, parameters: Sequence[Tensor], rows: Tensor) -> list[Tensor]:
-    """The gradient of each row's score, as one ``(n, size)`` block for each parameter."""
-    try:
-        blocks = _vectorised(network, parameters, rows)
-    except RuntimeError:  # vmap refuses recurrent layers, and branching on the data.
-        return _row_by_row(network, parameters, rows)
-    return blocks or _row_by_row(network, parameters, rows)
-
-
-def _vectorised(network: nn.Module, parameters: Sequence[Tensor], rows: Tensor) -> list[Tensor]:
-    """The Jacobian by ``torch.func``, or nothing if that would miss a use of a parameter."""
+def vectorised(network: nn.Module, parameters: Sequence[Tensor], rows: Tensor) -> Tensor:
+    """The gradient of each row's score, ``(n, size)``, by ``torch.func``."""
     number = {parameter: index for index, parameter in enumerate(parameters)}
     # Each attribute once: functional_call cannot put back one that it swapped under two names.
     slots = {
@@ -35,26 +26,23 @@ def _vectorised(network: nn.Module, parameters: Sequence[Tensor], rows: Tensor) 
         return functional_call(network, swapped, (row[None].clone(),), tie_weights=False).sum()
 
     values = [parameter.detach() for parameter in parameters]
-    # A module that holds a parameter outside its attributes, as in a list, keeps the original.
-    trial = score(values, rows[0])
-    if trial.requires_grad:
-        missed = torch.autograd.grad(trial, parameters, allow_unused=True)
-        if any(gradient is not None for gradient in missed):
-            return []
     with torch.no_grad(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "There is a performance drop")
         gradients = vmap(grad(score), in_dims=(None, 0))(values, rows)
-    return [gradient.reshape(len(rows), -1) for gradient in gradients]
+    return torch.cat([gradient.reshape(len(rows), -1) for gradient in gradients], dim=1)
 
 
-def _row_by_row(network: nn.Module, parameters: Sequence[Tensor], rows: Tensor) -> list[Tensor]:
-    blocks = [parameter.new_zeros(len(rows), parameter.numel()) for parameter in parameters]
-    # cuDNN differentiates recurrent layers in training mode only.
-    with torch.backends.cudnn.flags(enabled=False):
-        for index, row in enumerate(rows):
-            score = one_per_row(network(row[None].clone()), 1)
-            if score.requires_grad:
-                gradients = torch.autograd.grad(score, parameters, materialize_grads=True)
-                for block, gradient in zip(blocks, gradients, strict=True):
-                    block[index] = gradient.to_dense().flatten()
-    return blocks
+def row_by_row(network: nn.Module, parameters: Sequence[Tensor], rows: Tensor) -> Tensor:
+    """The same by plain autograd, which works where vmap does not: recurrence, branching."""
+    jacobian = parameters[0].new_zeros(len(rows), sum(map(torch.numel, parameters)))
+    for index, row in enumerate(rows):
+        gradients = gradient(one_per_row(network(row[None].clone()), 1).sum(), parameters)
+        torch.cat([part.to_dense().flatten() for part in gradients], out=jacobian[index])
+    return jacobian
+
+
+def gradient(value: Tensor, parameters: Sequence[Tensor]) -> Sequence[Tensor]:
+    """The gradient of a scalar, with zeros for the parameters that it does not depend on."""
+    if not value.requires_grad:
+        return [torch.zeros_like(parameter) for parameter in parameters]
+    return torch.autograd.grad(value, parameters, materialize_grads=True)

@@ -43,7 +43,7 @@ def read_metrics(folder: RunFolder) -> pd.DataFrame:
         return pd.DataFrame({"step": [], "time": []})
     with reading(folder.metrics):
         whole_lines = folder.metrics.read_text(encoding="utf-8").rpartition("\n")[0]
-        metrics = pd.read_csv(io.StringIO(whole_lines), dtype=float, float_precision="round_trip")
+        metrics = pd.read_csv(io.StringIO(whole_lines), dtype=float)
         return metrics.dropna(subset=["step", "time"])
 
 

@@ -26,7 +26,7 @@ def progress_bar(total: int | None, unit: str, initial: int = 0) -> Any:
 
 @contextmanager
 def quiet_lightning() -> Iterator[None]:
-    """Hide Lightning's banners, tips and advice, none of which a user of this command can act on."""
+    """Hide Lightning's banners, tips and advice, which a user of this command cannot act on."""
     loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
     levels = [logger.level for logger in loggers]
     with warnings.catch_warnings():

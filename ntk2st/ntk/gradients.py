@@ -1,0 +1,107 @@
+"""Per-row gradients of any network, by the cheapest route that proves right."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from copy import deepcopy
+
+import torch
+from torch import Tensor, nn
+
+from ntk2st.errors import InputError
+from ntk2st.networks.scoring import is_plain, observing, one_per_row
+from ntk2st.ntk.factored import factored
+from ntk2st.ntk.features import Features, Layout
+from ntk2st.ntk.jacobian import gradient, row_by_row, vectorised
+
+
+class Gradients:
+    """Takes per-row gradients at a network's current weights, whatever the gradient mode.
+
+    The routes are `factored`, then `vectorised`, then `row_by_row`. For a network with layers
+    that this package does not know, a route's result is used only if a random combination of its
+    rows equals what one ordinary backward pass gives.
+
+    Attributes:
+        may_factor: Clear it to get every parameter's gradient in full, in a fixed layout.
+    """
+
+    def __init__(self, network: nn.Module) -> None:
+        if not isinstance(network, nn.Module):
+            raise TypeError(f"net must be a torch.nn.Module, got {type(network).__name__}")
+        parameters = list(network.parameters())
+        if any(parameter.is_inference() for parameter in parameters):
+            with torch.inference_mode(False):
+                network = deepcopy(network)
+            parameters = list(network.parameters())
+        self.network, self.plain, self.may_factor = network, is_plain(network), True
+        self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
+        if not self.parameters:
+            raise InputError("the network has no trainable parameter, so it has no kernel")
+        if not self.plain:
+            _refuse_batch_statistics(network)
+
+    def __call__(self, rows: Tensor) -> Features:
+        """The gradients on rows that went through `as_input`."""
+        with self.differentiating(rows.device):
+            if self.plain:
+                return factored(self.network, self.parameters, rows.clone())
+            return self._checked(rows.clone())
+
+    @contextmanager
+    def differentiating(self, device: torch.device) -> Iterator[None]:
+        """Evaluation mode, with gradients on."""
+        cudnn = torch.backends.cudnn.enabled
+        # cuDNN differentiates recurrent layers in training mode only.
+        torch.backends.cudnn.enabled = cudnn and self.plain
+        try:
+            with torch.inference_mode(False), torch.enable_grad():  # noqa: SIM117
+                with observing(self.network, device, self.plain):
+                    yield
+        finally:
+            torch.backends.cudnn.enabled = cudnn
+
+    def _checked(self, rows: Tensor) -> Features:
+        network, parameters = self.network, self.parameters
+        scores = one_per_row(network(rows.clone()), len(rows))
+        _refuse_dependent_rows(network, rows, scores.detach())
+        weights = torch.randn(len(rows), generator=torch.Generator().manual_seed(0))
+        weights = weights.to(parameters[0])
+        expected = gradient((scores * weights).sum(), parameters)
+
+        if self.may_factor:
+            with suppress(RuntimeError):
+                features = factored(network, parameters, rows.clone())
+                if _close(features.pull(weights), features.layout.arrange(expected)):
+                    return features
+                del features
+        whole = Layout([], list(range(len(parameters))))
+        with suppress(RuntimeError):
+            features = Features([], vectorised(network, parameters, rows), whole)
+            if _close(features.pull(weights), whole.arrange(expected)):
+                return features
+            del features
+        return Features([], row_by_row(network, parameters, rows), whole)
+
+
+def _close(actual: list[Tensor], expected: list[Tensor]) -> bool:
+    error = sum((a - b).norm() for a, b in zip(actual, expected, strict=True))
+    slack = 100 * torch.finfo(expected[0].dtype).eps
+    return bool(error <= slack * sum(part.norm() for part in expected))
+
+
+def _refuse_batch_statistics(network: nn.Module) -> None:
+    for name, module in network.named_modules():
+        if isinstance(module, nn.modules.batchnorm._BatchNorm) and module.running_mean is None:
+            raise InputError(
+                f"layer {name!r} is a BatchNorm without running statistics: it mixes rows, so "
+                "the network has no kernel"
+            )
+
+
+def _refuse_dependent_rows(network: nn.Module, rows: Tensor, scores: Tensor) -> None:
+    alone = one_per_row(network(rows[-1:].clone()), 1).detach()
+    if (alone - scores[-1]).abs() > 1e-2 * scores.abs().max() + 1e-4:
+        raise InputError(
+            "the network's score for a row depends on the other rows of the batch, or is random "
+            "in evaluation mode, so it has no kernel"
+        )

@@ -1,0 +1,126 @@
+import copy
+
+import pandas as pd
+import pytest
+import torch
+from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.loggers import CSVLogger
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+from ntk2st import antisymmetric, empirical_ntk
+from ntk2st.callbacks import NTKDrift, TwoSampleStatistics, backlog
+from ntk2st.callbacks.clock import Clock
+from ntk2st.data import Gaussian
+from ntk2st.module import TwoSampleData, TwoSampleModule
+from ntk2st.networks import PairedMLP
+from tests import oracles
+
+X, Y = torch.randn(2, 12, 3, generator=torch.Generator().manual_seed(0))
+
+
+class Mine(LightningModule):
+    def __init__(self):
+        super().__init__()
+        layers = nn.Linear(3, 8), nn.BatchNorm1d(8), nn.Dropout(), nn.Tanh(), nn.Linear(8, 1)
+        self.net = antisymmetric(nn.Sequential(*layers))
+
+    def forward(self, rows):
+        return self.net(rows)
+
+    def training_step(self, batch):
+        return (self(batch[0]).squeeze(1) - batch[1]).square().mean()
+
+    def validation_step(self, batch):
+        self.kernel = empirical_ntk(self, X)
+
+    test_step = predict_step = validation_step
+
+    def configure_optimizers(self):
+        optimizer = torch.optim.SGD(self.parameters(), 0.1)
+        return [optimizer], [torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)]
+
+
+def loader():
+    labels = torch.cat([torch.ones(12), -torch.ones(12)])
+    return DataLoader(TensorDataset(torch.cat([X, Y]), labels), 6, shuffle=True)
+
+
+def fit(folder, callbacks, module=None, data=None, **options):
+    torch.manual_seed(0)
+    module, logger = module or Mine(), CSVLogger(folder)
+    options = {"max_epochs": 2, "limit_val_batches": 0, "accelerator": "cpu"} | options
+    trainer = Trainer(callbacks=callbacks, logger=logger, enable_checkpointing=False, **options)
+    trainer.fit(module, data or loader())
+    return module, pd.read_csv(logger.experiment.metrics_file_path) if callbacks else None
+
+
+def watchers(**options):
+    statistics = TwoSampleStatistics(train=(X, Y), test=(X[:5].numpy(), Y[:3].tolist()), **options)
+    return [statistics, NTKDrift(probes=X, **options)]
+
+
+def test_callbacks_log_one_row_a_step_in_a_users_trainer(tmp_path):
+    torch.manual_seed(0)
+    start = Mine()
+    module, log = fit(tmp_path, watchers())
+    assert log.step.tolist() == list(range(9))
+    assert log.iloc[0].to_dict() == dict.fromkeys(log, 0) | {"loss": 1}
+    change = oracles.ntk(module.net, X) - oracles.ntk(start.net, X)
+    module.eval()
+    expected = {
+        "stat/test": (module(X[:5]).mean() - module(Y[:3]).mean()).item(),
+        "ntk/drift_op": torch.linalg.svdvals(change)[0].item() * 2 / 12,
+    }
+    assert log.iloc[-1][list(expected)].to_dict() == pytest.approx(expected, rel=1e-4)
+
+
+def test_callbacks_change_no_weight_and_no_buffer(tmp_path):
+    watched, alone = fit(tmp_path, watchers())[0], fit(tmp_path, [])[0]
+    torch.testing.assert_close(watched.state_dict(), alone.state_dict(), rtol=0, atol=0)
+
+
+def test_logging_less_often_keeps_the_last_step(tmp_path):
+    assert fit(tmp_path, watchers(every_n_steps=3))[1].step.tolist() == [0, 3, 6, 8]
+
+
+def test_an_early_stop_is_logged(tmp_path):
+    class Stop(Callback):
+        def on_train_batch_end(self, trainer, *_):
+            trainer.should_stop = trainer.global_step == 5
+
+    assert fit(tmp_path, [*watchers(every_n_steps=3), Stop()])[1].step.tolist() == [0, 3, 5]
+
+
+def test_accumulated_batches_are_one_step(tmp_path):
+    assert fit(tmp_path, watchers(), accumulate_grad_batches=2)[1].step.tolist() == list(range(5))
+
+
+def test_time_sums_a_changing_rate(tmp_path):
+    expected = [0, 0.1, 0.2, 0.3, 0.4, 0.45, 0.5, 0.55, 0.6]
+    assert fit(tmp_path, [Clock()])[1].time.tolist() == pytest.approx(expected)
+
+
+def test_measuring_in_bursts_changes_no_value(tmp_path, monkeypatch):
+    def log():
+        torch.manual_seed(0)
+        module, data = TwoSampleModule(PairedMLP([20], 8)), TwoSampleData(Gaussian(n_train=200))
+        return fit(tmp_path, [TwoSampleStatistics(), NTKDrift(16, 2)], module, data)[1]
+
+    in_bursts = log()
+    monkeypatch.setattr(backlog, "_MAX_STEPS", 1)
+    pd.testing.assert_frame_equal(log(), in_bursts, check_exact=True)
+
+
+@pytest.mark.parametrize("stage", ["validate", "test", "predict"])
+def test_kernel_inside_a_hook_equals_the_one_outside(stage):
+    module = Mine()
+    expected = empirical_ntk(copy.deepcopy(module), X)
+    getattr(Trainer(logger=False, accelerator="cpu"), stage)(module, loader())
+    torch.testing.assert_close(module.kernel, expected)
+
+
+@pytest.mark.parametrize("callback", [TwoSampleStatistics, NTKDrift])
+def test_a_callback_without_rows_says_so(callback, tmp_path):
+    with pytest.raises(ValueError, match="needs rows"):
+        fit(tmp_path, [callback()])
