@@ -18,7 +18,7 @@ def test_report_is_one_page_with_the_verdict_and_every_curve(train):
     assert f"<dd>{result(folder)['pvalue']:.4g}</dd>" in page
     for title, labels in [
         ("Statistics", ["train", "test", "population"]),
-        ("Kernel drift", ["operator", "relative"]),
+        ("Kernel drift", ["operator", "Hilbert–Schmidt"]),
         ("Against chance", ["observed"]),
     ]:
         assert all(f"<!-- {label} -->" in drawn[title] for label in labels)

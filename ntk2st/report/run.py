@@ -78,11 +78,7 @@ def _in_plain_words(result: TwoSampleResult) -> str:
 
 def _curve_panels(metrics: pd.DataFrame) -> list[Panel]:
     statistics = {"stat/train": "train", "stat/test": "test", "stat/pop": "population"}
-    drifts = {
-        "ntk/drift_op": "operator",
-        "ntk/drift_fro": "Hilbert–Schmidt",
-        "ntk/drift_rel": "relative",
-    }
+    drifts = {"ntk/drift_op": "operator", "ntk/drift_fro": "Hilbert–Schmidt"}
     panels = [
         _against_time(
             metrics,
@@ -97,8 +93,16 @@ def _curve_panels(metrics: pd.DataFrame) -> list[Panel]:
             drifts,
             "drift ‖Kₜ − K₀‖",
             "Kernel drift",
-            "How far the neural tangent kernel has moved. While the relative drift is well below "
-            "1 the network acts as a fixed kernel method; beyond that it has learned new features.",
+            "How far the neural tangent kernel has moved, as an operator on L²(p + q). Where the "
+            "two norms are close, the change lies mostly along one function.",
+        ),
+        _against_time(
+            metrics,
+            {"ntk/drift_rel": None},
+            "‖Kₜ − K₀‖ / ‖K₀‖",
+            "Relative drift",
+            "Near 0 the network acts as a fixed kernel method, which is what the theory describes. "
+            "Towards 1 it has learned features of its own.",
         ),
         _against_time(
             metrics,
