@@ -5,6 +5,7 @@ defaults:
   - model: mlp
   - optimizer: sgd
   - callbacks: default
+  - theory: default
   - trainer: default
   - logger: wandb
   - experiment: null

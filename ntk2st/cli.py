@@ -34,7 +34,8 @@ def _dispatch(argv: list[str]) -> None:
     arguments = _parser().parse_args(argv)
     from ntk2st.report import write_report
 
-    print(write_report(arguments.folder))
+    write_report(arguments.folder)
+    print(arguments.folder / "report.html")
 
 
 def _parser() -> argparse.ArgumentParser:

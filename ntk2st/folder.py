@@ -11,9 +11,10 @@ from typing import Any
 import yaml
 
 from ntk2st.errors import InputError
+from ntk2st.findings import Findings
 from ntk2st.result import FORMAT_VERSION, TwoSampleResult, check_version, from_record, to_record
 
-_PRODUCTS = ("config.yaml", "metrics.csv", "result.json", "report.html", "checkpoints")
+_PRODUCTS = ("config.yaml", "metrics.csv", "result.json", "report.html", "checkpoints", "theory")
 
 
 @contextmanager
@@ -96,3 +97,16 @@ class RunFolder:
             return None
         with reading(path):
             return from_record(json.loads(path.read_text(encoding="utf-8")))
+
+    def write_findings(self, name: str, findings: Findings) -> None:
+        (self.path / "theory").mkdir(exist_ok=True)
+        text = json.dumps(findings.to_record(), allow_nan=False)
+        write_text(self.path / "theory" / f"{name}.json", text + "\n")
+
+    def read_findings(self, name: str) -> Findings | None:
+        """What the named analysis found, or None if it has not run."""
+        path = self.path / "theory" / f"{name}.json"
+        if not path.exists():
+            return None
+        with reading(path):
+            return Findings.from_record(json.loads(path.read_text(encoding="utf-8")))

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 
 ROOT = Path(__file__).parent.parent
-QUIET = ("logger=none", "trainer.accelerator=cpu")
+QUIET = ("logger=none", "theory=none", "trainer.accelerator=cpu")
 # Two epochs of five steps, the last batch of each a short one.
 SMALL = (
     *QUIET,

@@ -1,6 +1,18 @@
 """Networks that give one score a row, and start from the zero function."""
 
+from ntk2st.networks.bodies import cnn, fully_connected, linear, resnet
+from ntk2st.networks.classics import lenet5, linear_pair, shallow_softplus
 from ntk2st.networks.paired import PairedMLP
 from ntk2st.networks.twins import antisymmetric
 
-__all__ = ["PairedMLP", "antisymmetric"]
+__all__ = [
+    "PairedMLP",
+    "antisymmetric",
+    "cnn",
+    "fully_connected",
+    "lenet5",
+    "linear",
+    "linear_pair",
+    "resnet",
+    "shallow_softplus",
+]

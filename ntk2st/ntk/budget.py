@@ -47,7 +47,7 @@ def plan(gradients: Gradients, rows: Tensor, budget: float) -> Plan:
 def _bytes_per_row(gradients: Gradients, rows: Tensor) -> tuple[int, int]:
     """What a row takes in activations, and in gradients."""
     network, size = gradients.network, gradients.parameters[0].element_size()
-    if gradients.plain and rows.ndim == 2:
+    if gradients.plain and all(part.ndim <= 2 for part in network.parameters()) and rows.ndim == 2:
         # Only linear layers, whose sizes are known without a trial that would cost as much again.
         widths = size * sum(sum(part.shape) for part in network.parameters())
         return widths, widths

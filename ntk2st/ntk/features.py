@@ -41,6 +41,10 @@ class Layout(NamedTuple):
         return [*outers, torch.cat([values[0].new_zeros(0), *flat])]
 
 
+class LayoutMismatch(Exception):
+    """Two sets of features arrange the parameters differently."""
+
+
 @dataclass(frozen=True)
 class Features:
     """The Jacobian J on some rows. Its kernel is JJᵀ = Σ (AAᵀ)∘(GGᵀ) + DDᵀ.
@@ -64,6 +68,8 @@ class Features:
 
     def gram(self, other: "Features") -> Tensor:
         """The kernel between these rows and the other's, ``(n, m)``."""
+        if self.layout != other.layout:
+            raise LayoutMismatch
         kernel = self.dense @ other.dense.T
         for own, theirs in zip(self.outers, other.outers, strict=True):
             kernel.addcmul_(own.inputs @ theirs.inputs.T, own.gradients @ theirs.gradients.T)

@@ -1,17 +1,11 @@
 """The kernel matrix of a network."""
 
-from collections.abc import Callable
-from typing import TypeVar
-
 from torch import Tensor, nn
 
 from ntk2st.networks.scoring import as_input, as_rows
 from ntk2st.ntk.budget import DEFAULT_BUDGET, Plan, plan
-from ntk2st.ntk.features import Features, Layout
+from ntk2st.ntk.features import LayoutMismatch
 from ntk2st.ntk.gradients import Gradients
-
-T = TypeVar("T")
-Take = Callable[[Tensor], Features]
 
 
 def empirical_ntk(
@@ -47,10 +41,14 @@ def gram(gradients: Gradients, sizes: Plan, first: Tensor, second: Tensor | None
     if second is None and len(first) <= sizes.chunk:
         features = gradients(first)
         return features.gram(features)
-    return in_one_layout(gradients, lambda take: _tiled(take, sizes, first, second))
+    try:
+        return _tiled(gradients, sizes, first, second)
+    except LayoutMismatch:  # Some rows took another route through the network.
+        gradients.may_factor = False
+    return _tiled(gradients, sizes, first, second)
 
 
-def _tiled(take: Take, sizes: Plan, first: Tensor, second: Tensor | None) -> Tensor:
+def _tiled(take: Gradients, sizes: Plan, first: Tensor, second: Tensor | None) -> Tensor:
     """Hold the gradients of a band of rows, and stream those of the columns past them."""
     chunk, symmetric = sizes.chunk, second is None
     columns = first if second is None else second
@@ -74,25 +72,3 @@ def _tiled(take: Take, sizes: Plan, first: Tensor, second: Tensor | None) -> Ten
         del held
     assert kernel is not None
     return kernel
-
-
-class _LayoutChanged(Exception):
-    pass
-
-
-def in_one_layout(gradients: Gradients, work: Callable[[Take], T]) -> T:
-    """Run ``work`` on gradients of one layout; again without factoring, if the rows change it."""
-    seen: list[Layout] = []
-
-    def take(rows: Tensor) -> Features:
-        features = gradients(rows)
-        if seen and features.layout != seen[0]:
-            raise _LayoutChanged
-        seen[:] = [features.layout]
-        return features
-
-    try:
-        return work(take)
-    except _LayoutChanged:
-        gradients.may_factor = False
-    return work(gradients)

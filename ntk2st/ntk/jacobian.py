@@ -41,8 +41,10 @@ def row_by_row(network: nn.Module, parameters: Sequence[Tensor], rows: Tensor) -
     return jacobian
 
 
-def gradient(value: Tensor, parameters: Sequence[Tensor]) -> Sequence[Tensor]:
+def gradient(
+    value: Tensor, parameters: Sequence[Tensor], retain_graph: bool = False
+) -> Sequence[Tensor]:
     """The gradient of a scalar, with zeros for the parameters that it does not depend on."""
     if not value.requires_grad:
         return [torch.zeros_like(parameter) for parameter in parameters]
-    return torch.autograd.grad(value, parameters, materialize_grads=True)
+    return torch.autograd.grad(value, parameters, retain_graph=retain_graph, materialize_grads=True)

@@ -2,7 +2,8 @@
 
 import base64
 import io
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import jinja2
@@ -46,6 +47,21 @@ class Page:
     facts: dict[str, str] = field(default_factory=dict)
     panels: Sequence[Panel] = ()
     settings: str = ""
+
+
+def text(value: object) -> str:
+    """A number, flag or word as a table shows it."""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return "–" if math.isnan(value) else f"{value:.4g}".replace("inf", "∞")
+    return "–" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def table_of(columns: Mapping[str, Sequence[object]]) -> Table:
+    """A table from equally long columns of values."""
+    rows = zip(*columns.values(), strict=True)
+    return Table(list(columns), [[text(cell) for cell in row] for row in rows])
 
 
 def render(page: Page) -> str:

@@ -8,11 +8,10 @@ import pandas as pd
 import yaml
 
 from ntk2st.folder import RunFolder, reading
+from ntk2st.report.findings import panels_of
 from ntk2st.report.page import Page, Panel
-from ntk2st.report.plots import GREY, RED, canvas, curve, legend
+from ntk2st.report.plots import GREY, RED, TIME, canvas, curve, legend
 from ntk2st.result import TwoSampleResult
-
-TIME = "training time t (learning rate × steps)"
 
 
 def run_page(folder: RunFolder) -> Page:
@@ -21,6 +20,9 @@ def run_page(folder: RunFolder) -> Page:
     settings = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
     steps = {"steps": f"{int(metrics['step'].max()):,}"} if len(metrics) else {}
     panels = _curve_panels(metrics)
+    for name, section in config.get("theory", {}).items():
+        if findings := folder.read_findings(name):
+            panels += panels_of(name, section, findings, metrics)
     if result is None:
         summary = (
             "This run is still going, was interrupted or diverged, so it has no p-value. "

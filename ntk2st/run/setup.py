@@ -1,20 +1,16 @@
 """From a config to the parts of one test, and to the folder that will hold it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Self
 
 import torch
 from torch import nn
 
-from ntk2st.data.samples import Samples, Source
 from ntk2st.errors import InputError, check_between, check_choice
 from ntk2st.folder import RunFolder
-from ntk2st.networks.scoring import score
+from ntk2st.protocol import Protocol
 from ntk2st.run.config import Config, blaming, build, factory, flatten
 from ntk2st.run.tracking import Tracker
-from ntk2st.seeding import Seed
 from ntk2st.stats import PermutationTest
 
 # Keys that say where and how a run executes, but not what it computes.
@@ -24,32 +20,16 @@ _FREE_ON_RESUME = (
 )
 
 
-@dataclass(frozen=True)
-class Setup:
+def make_protocol(config: Config) -> Protocol:
     """The data, network, optimiser and permutation test that a config describes."""
-
-    config: Config
-    source: Source
-    optimizer: Callable[..., torch.optim.Optimizer]
-    test: PermutationTest
-
-    @classmethod
-    def of(cls, config: Config) -> Self:
-        with blaming("test"):
-            test = PermutationTest(**config["test"])
-        with blaming("optimizer"):
-            check_between("optimizer.lr", config["optimizer"]["lr"], 0, 1e30)
-            optimizer = factory(config["optimizer"])
-            optimizer([nn.Parameter(torch.zeros(1))])  # A bad option fails now, not in training.
-        return cls(config, build(config, "data"), optimizer, test)
-
-    def network(self, train: Samples, seed: Seed) -> nn.Module:
-        """A new network for rows like these."""
-        with seed.global_stream("weights"):
-            network: nn.Module = build(self.config, "model", shape=tuple(train.rows.shape[1:]))
-        with blaming("model"):
-            score(network, train.rows[:2])
-        return network
+    with blaming("test"):
+        test = PermutationTest(**config["test"])
+    with blaming("optimizer"):
+        check_between("optimizer.lr", config["optimizer"]["lr"], 0, 1e30)
+        optimizer = factory(config["optimizer"])
+        optimizer([nn.Parameter(torch.zeros(1))])  # A bad option fails now, not in training.
+    model = partial(build, config, "model")
+    return Protocol(build(config, "data"), model, optimizer, config["batch_size"], test)
 
 
 def open_folder(config: Config) -> RunFolder:

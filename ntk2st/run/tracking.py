@@ -1,14 +1,18 @@
 """Mirror a run to Weights & Biases."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ntk2st.errors import check_choice
+
+if TYPE_CHECKING:
+    from ntk2st.report.page import Page
 
 
 @dataclass
@@ -58,6 +62,26 @@ class Tracker:
         if self._run is not None:
             with self._forgiving():
                 self._run.summary.update(dict(values))
+
+    def table(self, key: str, columns: Mapping[str, list[Any]]) -> None:
+        """Put a table in the summary, where it adds no row to the history."""
+        if self._run is not None:
+            import wandb
+
+            with self._forgiving():
+                rows = [list(row) for row in zip(*columns.values(), strict=True)]
+                self._run.summary[key] = wandb.Table(columns=list(columns), data=rows)
+
+    def show(self, page: "Page") -> None:
+        """Put a report's figures in the summary."""
+        if self._run is not None:
+            import wandb
+
+            with self._forgiving():
+                for panel in page.panels:
+                    if panel.figure is not None:
+                        key = "figures/" + re.sub(r"\W+", "_", panel.title.lower()).strip("_")
+                        self._run.summary[key] = wandb.Image(panel.figure, caption=panel.caption)
 
     def _start(self, folder: Path, config: dict[str, Any]) -> None:
         os.environ.setdefault("WANDB_SILENT", "true")

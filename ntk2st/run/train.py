@@ -3,15 +3,17 @@
 from typing import TYPE_CHECKING
 
 from ntk2st import stats
+from ntk2st.analyses.run import Run
 from ntk2st.errors import DivergenceError
 from ntk2st.folder import RunFolder
 from ntk2st.methods.split import held_out_test
 from ntk2st.networks.scoring import score
 from ntk2st.report import write_report
 from ntk2st.result import TwoSampleResult, to_record
-from ntk2st.run.config import Config
+from ntk2st.run.analyse import analyse, make_analyses
+from ntk2st.run.config import Config, blaming
 from ntk2st.run.progress import quiet_lightning
-from ntk2st.run.setup import Setup, make_tracker, open_folder
+from ntk2st.run.setup import make_protocol, make_tracker, open_folder
 from ntk2st.training import check_stable
 
 if TYPE_CHECKING:
@@ -22,27 +24,29 @@ def main(config: Config) -> None:
     """Train, test and report; or, for a finished run, repeat its verdict."""
     folder = open_folder(config)
     try:
-        result = folder.read_result() or _train(Setup.of(config), folder)
+        result = folder.read_result() or _train(config, folder)
     except DivergenceError as error:
         write_report(folder.path)
         raise DivergenceError(f"{error}. The metrics so far are in {folder.path}") from None
-    if not folder.report.exists():
+    if not folder.report.exists():  # Killed just after its verdict.
         write_report(folder.path)
     print(f"{result}\n  folder     {folder.path}")
 
 
-def _train(setup: Setup, folder: RunFolder) -> TwoSampleResult:
+def _train(config: Config, folder: RunFolder) -> TwoSampleResult:
+    protocol, analyses, tracker = make_protocol(config), make_analyses(config), make_tracker(config)
     # Lightning takes seconds to import, which a refusal should not wait for.
     from ntk2st.module import TwoSampleData, TwoSampleModule
     from ntk2st.run.checkpoints import read_checkpoint, saved
     from ntk2st.run.logger import RunLogger
     from ntk2st.run.trainer import make_trainer
 
-    config = setup.config
     seed = (config["seed"], config["replicate"])
-    data = TwoSampleData(setup.source, config["batch_size"], *seed)
-    module = TwoSampleModule(setup.network(data.train, data.seed), setup.optimizer, *seed)
-    tracker = make_tracker(config)
+    data = TwoSampleData(protocol.source, protocol.batch_size, *seed)
+    network = protocol.network(data.train, data.seed)
+    with blaming("model"):
+        score(network, data.train.rows[:2])
+    module = TwoSampleModule(network, protocol.optimizer, *seed)
     logger = RunLogger(folder.metrics, tracker)
     with quiet_lightning():
         trainer = make_trainer(config, folder, logger)
@@ -58,11 +62,15 @@ def _train(setup: Setup, folder: RunFolder) -> TwoSampleResult:
                 trainer.fit(module, datamodule=data, ckpt_path=latest, weights_only=True)
             finally:
                 logger.flush()
-            result = _test(module, data, setup.test, trainer.global_step)
+            result = _test(module, data, protocol.test, trainer.global_step)
+            samples = (data.train, data.test, data.population)
+            run = Run(protocol, data.seed, *samples, network.cpu(), trainer.global_step, result)
+            analyse(analyses, run, folder, tracker)
             folder.write_result(result)
             summary = to_record(result) | {"verdict": result.verdict}
             del summary["null_distribution"]
             tracker.summarise(summary)
+            tracker.show(write_report(folder.path))
     return result
 
 

@@ -1,0 +1,2 @@
+_target_: ntk2st.networks.lenet5
+zero_output: true

@@ -1,0 +1,52 @@
+"""Everything that defines a test, short of its seed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from ntk2st.data.samples import Samples, Source
+from ntk2st.seeding import Seed
+from ntk2st.stats import PermutationTest
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """A problem, a network, a way to train it and a way to test it.
+
+    Attributes:
+        source: The two distributions.
+        model: Makes a network from the ``shape`` of a row. Other keywords, such as ``width``,
+            replace its settings.
+        optimizer: Makes an optimiser from parameters.
+        batch_size: Rows in a batch; None for all of them.
+        test: The level, and the permutations.
+    """
+
+    source: Source
+    model: Callable[..., nn.Module]
+    optimizer: Callable[..., torch.optim.Optimizer]
+    batch_size: int | None
+    test: PermutationTest
+
+    def network(self, train: Samples, seed: Seed, **changes: object) -> nn.Module:
+        """The initial network under this seed, for rows like these."""
+        with seed.global_stream("weights"):
+            return self.model(shape=tuple(train.rows.shape[1:]), **changes)
+
+    @property
+    def learning_rate(self) -> float:
+        return float(self._sample_optimizer().defaults["lr"])
+
+    @property
+    def is_plain_sgd(self) -> bool:
+        """Whether training is the gradient descent that the theory describes."""
+        optimizer = self._sample_optimizer()
+        extras = any(
+            optimizer.defaults.get(key) for key in ("momentum", "weight_decay", "maximize")
+        )
+        return type(optimizer) is torch.optim.SGD and not extras
+
+    def _sample_optimizer(self) -> torch.optim.Optimizer:
+        return self.optimizer([nn.Parameter(torch.zeros(1))])
