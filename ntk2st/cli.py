@@ -7,7 +7,10 @@ from pathlib import Path
 
 from ntk2st.errors import InputError, InterruptedRun
 
-_HYDRA_COMMANDS = {"train": "one tracked training run; takes Hydra overrides, -m for a sweep"}
+_HYDRA_COMMANDS = {
+    "train": "one tracked training run; takes Hydra overrides, -m for a sweep",
+    "spectrum": "the spectrum of a network's NTK on a set of images; takes Hydra overrides",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

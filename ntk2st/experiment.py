@@ -21,7 +21,7 @@ from yaml import YAMLError
 
 from ntk2st.errors import InputError, InterruptedRun
 
-_PATH_KEYS = ("data.x", "data.y", "output_dir")
+_PATH_KEYS = ("data.x", "data.y", "images.folder", "output_dir")
 
 
 class _PastHydra(BaseException):
@@ -72,7 +72,7 @@ def _run(command: str, config: DictConfig) -> None:
     plain["output_dir"] = str(Path(str(plain["output_dir"])).expanduser())
     if hydra_config.mode == RunMode.MULTIRUN:
         plain["output_dir"] = hydra_config.runtime.output_dir
-    import_module(f"ntk2st.run.{command}").main(plain)
+    import_module(f"ntk2st.run.{command}").main({"command": command, **plain})
 
 
 class GuardSweep(Callback):

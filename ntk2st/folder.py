@@ -14,7 +14,15 @@ from ntk2st.errors import InputError
 from ntk2st.findings import Findings
 from ntk2st.result import FORMAT_VERSION, TwoSampleResult, check_version, from_record, to_record
 
-_PRODUCTS = ("config.yaml", "metrics.csv", "result.json", "report.html", "checkpoints", "theory")
+_PRODUCTS = (
+    "config.yaml",
+    "metrics.csv",
+    "result.json",
+    "report.html",
+    "checkpoints",
+    "theory",
+    "spectrum.csv",
+)
 
 
 @contextmanager

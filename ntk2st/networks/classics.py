@@ -77,12 +77,11 @@ class LinearPair(nn.Module):
         super().__init__()
         self.width = width
         half = nn.Sequential(nn.Linear(inputs, width // 2), nn.Linear(width // 2, 1, bias=False))
+        nn.init.normal_(half.get_parameter("0.weight"))
+        nn.init.zeros_(half.get_parameter("0.bias"))
+        nn.init.ones_(half.get_parameter("1.weight"))
         self.plus, self.minus = half, deepcopy(half)
-        with torch.no_grad():
-            weight = torch.randn(width // 2, inputs)
-            for branch, sign in [(self.plus, 1.0), (self.minus, -1.0)]:
-                for parameter, value in zip(branch.parameters(), (weight, 0.0, sign), strict=True):
-                    parameter[...] = value
+        nn.init.constant_(self.minus.get_parameter("1.weight"), -1)
 
     def forward(self, rows: Tensor) -> Tensor:
         rows = rows.flatten(1)

@@ -14,7 +14,7 @@ from ntk2st.report.plots import GREY, RED, TIME, canvas, curve, legend
 from ntk2st.result import TwoSampleResult
 
 
-def run_page(folder: RunFolder) -> Page:
+def page(folder: RunFolder) -> Page:
     """The verdict, if there is one yet, and the curves so far."""
     config, result, metrics = folder.read_config(), folder.read_result(), read_metrics(folder)
     settings = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
