@@ -29,8 +29,9 @@ def read_spectra(folder: RunFolder) -> list[np.ndarray]:
     if not path.exists():
         return []
     with reading(path):
-        table = pd.read_csv(path, float_precision="round_trip")
-        values = table.pivot(index="run", columns="index", values="eigenvalue").to_numpy(float)
+        # As text first, since the float parser of older pandas can lose the last digit.
+        table = pd.read_csv(path, dtype=str).astype(float)
+        values = table.pivot(index="run", columns="index", values="eigenvalue").to_numpy()
         config = folder.read_config()
         expected = min(config["spectrum"]["top"], _n_images(config))
         if values.shape[1] != expected or not np.isfinite(values).all():
