@@ -93,8 +93,8 @@ def _relative(spectra: np.ndarray) -> np.ndarray:
 
 def _in_plain_words(config: dict[str, Any], finished: int) -> str:
     found, n, runs = config["found"], _n_images(config), config["spectrum"]["runs"]
-    options = [f"{key}={text(value)}" for key, value in config["model"].items() if key[0] != "_"]
-    network = f"the network ({', '.join(options)})" if options else "the network"
+    options = [f"{key}={value}" for key, value in config["model"].items() if key != "_target_"]
+    network = f"the network ({', '.join(options).lower()})" if options else "the network"
     taken = "takes all" if n == found["count"] else f"draws {n:,} of the"
     unfinished = f"Unfinished: {finished} of {runs} runs are done. " if finished < runs else ""
     return (
