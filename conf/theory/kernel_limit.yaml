@@ -1,0 +1,9 @@
+# The distance from the initial kernel to its infinite-width limit.
+kernel_limit:
+  _target_: ntk2st.analyses.kernel_limit.analyse
+  widths: [32, 64, 128, 256, 512]
+  draws: 32  # initialisations at each width
+  rows: 64
+  limit_width: 2048
+  limit_draws: 16
+  nodes: 64  # of the quadrature, for model=softplus

@@ -1,0 +1,50 @@
+"""How many of the initial network's directions matter, at each threshold."""
+
+import numpy as np
+from torch import Tensor
+
+from ntk2st.analyses.run import Run
+from ntk2st.errors import InputError, check_integer
+from ntk2st.findings import Findings
+from ntk2st.ntk import empirical_ntk
+from ntk2st.theory.rank import effective_rank, fisher_spectrum, to_kcc
+
+# The most rows on which a Gram matrix is diagonalised.
+MAX_ROWS = 4000
+
+
+def analyse(run: Run, rows: int = 1000, decades: int = 6) -> Findings:
+    """The spectrum of the Fisher matrix, and its effective rank beside the bound tr M/ε.
+
+    Args:
+        run: The run.
+        rows: Training rows that the spectrum is estimated on, at most.
+        decades: How far below the largest eigenvalue the thresholds go, in powers of ten.
+    """
+    check_integer("decades", decades, 1, 12)
+    eigenvalues = initial_spectrum(run, rows)
+    largest, trace = eigenvalues[0].item(), eigenvalues.sum().item()
+    thresholds = (largest * np.logspace(0, -decades, 10 * decades + 1)).tolist()
+    values = {
+        "parameters": sum(part.numel() for part in run.trained.parameters()),
+        "rows": len(eigenvalues),
+        "trace": trace,
+        "largest_eigenvalue": largest,
+        "largest_eigenvalue_kcc": to_kcc(largest, "eigenvalue"),
+        "rank_at_one_percent": effective_rank(eigenvalues, largest / 100),
+    }
+    ranks = {
+        "epsilon": thresholds,
+        "rank": [effective_rank(eigenvalues, epsilon) for epsilon in thresholds],
+        "bound": [trace / epsilon for epsilon in thresholds],
+    }
+    return Findings(values, {"ranks": ranks})
+
+
+def initial_spectrum(run: Run, rows: int) -> Tensor:
+    """σ before training, on equally many training rows of both samples."""
+    check_integer("rows", rows, 2, MAX_ROWS)
+    eigenvalues = fisher_spectrum(empirical_ntk(run.initial(), run.train.head(rows).rows))
+    if not eigenvalues.any():
+        raise InputError("the network's gradient is zero on every row, so it has no spectrum")
+    return eigenvalues

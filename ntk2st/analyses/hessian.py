@@ -1,0 +1,85 @@
+"""How the network flattens as it widens, and the lemmas that follow from it."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from ntk2st.analyses.kernel_limit import check_widths
+from ntk2st.analyses.run import Run
+from ntk2st.errors import InputError, check_integer
+from ntk2st.findings import Columns, Findings
+from ntk2st.networks.scoring import score
+from ntk2st.ntk import empirical_ntk
+from ntk2st.theory import lazy
+from ntk2st.theory.constants import hessian_norm
+from ntk2st.theory.rank import to_bm
+
+
+def analyse(
+    run: Run, widths: Sequence[int] = (32, 64, 128, 256, 512), rows: int = 8, steps: int = 50
+) -> Findings:
+    """Train the network again at each width, and measure B, H_max and five lemmas on the way.
+
+    Args:
+        run: The run.
+        widths: The widths to rebuild the network at.
+        rows: Training rows that the maxima are taken over, at most.
+        steps: Updates at each width, at most; never more than the run made.
+    """
+    check_widths(run, widths)
+    check_integer("rows", rows, 2, 1000)
+    check_integer("steps", steps, 1)
+    if not run.protocol.is_plain_sgd:
+        raise InputError("the lemmas describe plain gradient descent; use optimizer=sgd")
+    points = run.train.head(rows).rows
+    if math.isinf(hessian_norm(run.initial(), points[:1])):
+        raise InputError("a kink such as ReLU makes the Hessian infinite; use a smooth activation")
+
+    measured = [_at_width(run, width, points, min(steps, run.steps)) for width in widths]
+    norms = _columns(
+        [
+            {"width": width, **constants._asdict()}
+            for width, (constants, _) in zip(widths, measured, strict=True)
+        ]
+    )
+    lemmas = _columns(
+        [
+            {"lemma": name, "width": width, **bounded._asdict()}
+            for width, (_, results) in zip(widths, measured, strict=True)
+            for name, bounded in results.items()
+        ]
+    )
+    values = {
+        f"{name}_slope": lazy.scaling_exponent(widths, norms[name])
+        for name in ("hessian", "gradient")
+    }
+    return Findings(values, {"norms": norms, "lemmas": lemmas})
+
+
+def _at_width(
+    run: Run, width: int, points: Tensor, steps: int
+) -> tuple[lazy.Smoothness, dict[str, lazy.Bounded]]:
+    initial, moved = run.initial(width=width), run.initial(width=width)
+    deque(run.replay(moved, steps), maxlen=0)
+    constants = lazy.smoothness(initial, moved, points)
+    # The loss weighs the rows so that both samples count alike.
+    residuals = (score(initial, run.train.rows) - run.train.labels) * run.train.balance.sqrt()
+    time = to_bm(run.protocol.learning_rate * steps, "time")
+    by_trace, by_gradient = lazy.rademacher_bounds(
+        empirical_ntk(initial, points), constants.radius, run.seed.generator("rademacher")
+    )
+    return constants, {
+        "B.2 weight norm": lazy.weight_norm_bound(initial),
+        "B.5 kernel change": lazy.kernel_change_bound(initial, moved, points, constants),
+        "B.6 travel": lazy.travel_bound(initial, moved, residuals, time),
+        "C.6 linearisation": lazy.linearisation_bound(initial, moved, points, constants),
+        "C.7 by trace": by_trace,
+        "C.7 by gradient": by_gradient,
+    }
+
+
+def _columns(records: list[dict[str, Any]]) -> Columns:
+    return {key: [record[key] for record in records] for key in records[0]}
