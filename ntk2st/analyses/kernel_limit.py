@@ -8,7 +8,7 @@ from torch import nn
 
 from ntk2st.analyses.run import Run
 from ntk2st.errors import InputError, check_integer
-from ntk2st.findings import Findings
+from ntk2st.findings import Columns, Findings
 from ntk2st.networks.bodies import Scale
 from ntk2st.ntk import empirical_ntk
 from ntk2st.seeding import Seed
@@ -58,7 +58,7 @@ def analyse(
     distances = [distances_at(width) for width in widths]
     means = [fmean(each) for each in distances]
     errors = [stdev(each) / draws**0.5 for each in distances]
-    table = {"width": list(widths), "squared_distance": means, "standard_error": errors}
+    table: Columns = {"width": list(widths), "squared_distance": means, "standard_error": errors}
     return Findings(values | {"slope": scaling_exponent(widths, means)}, {"widths": table})
 
 

@@ -23,7 +23,7 @@ def softplus_limit(rows: Tensor, nodes: int = 64) -> Tensor:
     Args:
         rows: ``(n, ...)``, each flattened.
         nodes: Quadrature nodes on each of the two axes. A longer row needs more: about ‖x‖²
-            of them give three digits.
+            of them keep the error under 1%.
 
     Returns:
         The kernel on all pairs of rows, ``(n, n)``, in float64.
