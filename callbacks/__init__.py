@@ -3,5 +3,6 @@
 from ntk2st.callbacks.ntk_drift import NTKDrift
 from ntk2st.callbacks.observer import Observer
 from ntk2st.callbacks.statistic import TwoSampleStatistics
+from ntk2st.callbacks.zero_time import ZeroTimePrediction
 
-__all__ = ["NTKDrift", "Observer", "TwoSampleStatistics"]
+__all__ = ["NTKDrift", "Observer", "TwoSampleStatistics", "ZeroTimePrediction"]

@@ -9,10 +9,9 @@ from ntk2st.callbacks.observer import Observer
 from ntk2st.data.samples import Samples
 from ntk2st.errors import InputError, check_integer
 from ntk2st.networks.scoring import as_input, as_rows
-from ntk2st.ntk.budget import DEFAULT_BUDGET, plan
 from ntk2st.ntk.drift import drift
 from ntk2st.ntk.gradients import Gradients
-from ntk2st.ntk.gram import gram
+from ntk2st.ntk.gram import Gram
 
 MAX_PROBES = 8192
 
@@ -48,8 +47,7 @@ class NTKDrift(Observer):
                 raise InputError("NTKDrift needs rows to measure on: pass probes=rows")
             self.probes = test.head(self.probes).rows
         self.probes = as_input(network, self.probes)
-        self.gradients = Gradients(network)
-        self.plan = plan(self.gradients, self.probes, DEFAULT_BUDGET)
+        self.gram = Gram(Gradients(network), self.probes)
         if self.initial is None or trainer.global_step == 0:
             self.initial = self._kernel()
 
@@ -59,7 +57,7 @@ class NTKDrift(Observer):
         return {f"ntk/drift_{name}": value for name, value in norms._asdict().items()}
 
     def _kernel(self) -> Tensor:
-        return gram(self.gradients, self.plan, self.probes).cpu()
+        return self.gram(self.probes).cpu()
 
     def state_dict(self) -> dict[str, Any]:
         return {"probes": self.probes, "initial": self.initial}

@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ntk2st import theory
     from ntk2st.api import two_sample_test
     from ntk2st.networks import antisymmetric
     from ntk2st.ntk import empirical_ntk
     from ntk2st.result import TwoSampleResult
 
-__all__ = ["TwoSampleResult", "antisymmetric", "empirical_ntk", "two_sample_test"]
+__all__ = ["TwoSampleResult", "antisymmetric", "empirical_ntk", "theory", "two_sample_test"]
 
 # Names load on first use, so that `ntk2st --help` does not wait for torch.
 _HOMES = {
@@ -27,6 +28,8 @@ if not (_here / "conf").is_dir():
 
 
 def __getattr__(name: str) -> Any:
+    if name == "theory":
+        return import_module("ntk2st.theory")
     if name not in _HOMES:
         raise AttributeError(f"module 'ntk2st' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)

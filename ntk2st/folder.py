@@ -1,5 +1,6 @@
 """A run's folder: what it holds, and how each file is written and read."""
 
+import io
 import json
 import os
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import yaml
 
 from ntk2st.errors import InputError
@@ -118,3 +120,12 @@ class RunFolder:
             return None
         with reading(path):
             return Findings.from_record(json.loads(path.read_text(encoding="utf-8")))
+
+    def read_metrics(self) -> pd.DataFrame:
+        """The whole lines of ``metrics.csv``, which a live run may be writing."""
+        if not self.metrics.exists():
+            return pd.DataFrame({"step": [], "time": []})
+        with reading(self.metrics):
+            whole_lines = self.metrics.read_text(encoding="utf-8").rpartition("\n")[0]
+            metrics = pd.read_csv(io.StringIO(whole_lines), dtype=float)
+            return metrics.dropna(subset=["step", "time"])

@@ -102,4 +102,4 @@ class _Epoch:
     def __iter__(self) -> Iterator[Batch]:
         start = self.step()
         for step in range(start, start + len(self) - start % len(self)):
-            yield self.batches[step]
+            yield self.batches(step)

@@ -1,7 +1,7 @@
 """Which rows each step sees, and the plain training loop."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
@@ -24,6 +24,12 @@ class Batch(NamedTuple):
     targets: Tensor
     weights: Tensor
 
+    @classmethod
+    def of(cls, samples: Samples) -> "Batch":
+        """All the rows of both samples."""
+        rows = samples.rows
+        return cls(rows, samples.labels.to(rows), samples.balance.to(rows))
+
 
 class Batches:
     """Shuffled epochs, addressed by step.
@@ -39,12 +45,12 @@ class Batches:
 
     def __init__(self, samples: Samples, batch_size: int | None, seed: Seed) -> None:
         rows = samples.rows
-        self.whole = Batch(rows, samples.labels.to(rows), samples.balance.to(rows))
+        self.whole = Batch.of(samples)
         self.size, self.seed = min(batch_size or len(rows), len(rows)), seed
         self.per_epoch = math.ceil(len(rows) / self.size)
         self._epoch, self._shuffled = -1, self.whole
 
-    def __getitem__(self, step: int) -> Batch:
+    def __call__(self, step: int) -> Batch:
         epoch, position = divmod(step, self.per_epoch)
         if epoch != self._epoch:
             order = epoch_order(len(self.whole.rows), epoch, self.seed).to(self.whole.rows.device)
@@ -74,11 +80,14 @@ def check_stable(loss: float, step: int) -> None:
 
 
 def fit(
-    network: nn.Module, optimizer: torch.optim.Optimizer, batches: Batches, steps: int
+    network: nn.Module,
+    optimizer: torch.optim.Optimizer,
+    batches: Callable[[int], Batch],
+    steps: int,
 ) -> Iterator[int]:
     """Train in place, yielding the number of updates made after each one."""
     for step in range(steps):
-        loss = batch_loss(network, batches[step])
+        loss = batch_loss(network, batches(step))
         check_stable(loss.item(), step)
         optimizer.zero_grad()
         loss.backward()

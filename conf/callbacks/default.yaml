@@ -1,3 +1,4 @@
 defaults:
   - statistics
   - ntk_drift
+  - zero_time

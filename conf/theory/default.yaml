@@ -1,1 +1,4 @@
-{}
+defaults:
+  - zero_time
+  - a_posteriori
+  - bounds

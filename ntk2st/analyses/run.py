@@ -1,16 +1,20 @@
 """What an analysis is given."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass
 
+import numpy as np
+import pandas as pd
 from torch import nn
 
 from ntk2st.data.samples import Samples
-from ntk2st.networks.scoring import as_input
+from ntk2st.errors import InputError, check_between
+from ntk2st.networks.scoring import as_input, score
 from ntk2st.protocol import Protocol
 from ntk2st.result import TwoSampleResult
 from ntk2st.seeding import Seed
+from ntk2st.theory.modes import Forecast
 from ntk2st.training import Batches, fit
 
 
@@ -27,6 +31,8 @@ class Run:
         trained: The network after the last step.
         steps: The updates that it made.
         result: Its verdict.
+        metrics: Its rows of ``metrics.csv``.
+        forecast: Gives what the initial kernel predicts, working it out once.
     """
 
     protocol: Protocol
@@ -37,6 +43,33 @@ class Run:
     trained: nn.Module
     steps: int
     result: TwoSampleResult
+    metrics: pd.DataFrame
+    forecast: Callable[[], Forecast]
+
+    @property
+    def held_out(self) -> Samples:
+        """All the rows that training never saw."""
+        return self.test.joined(self.population)
+
+    def target_norm(self) -> float | None:
+        """F = ‖f*‖, if the source knows its densities."""
+        if not hasattr(self.protocol.source, "target"):
+            return None
+        rows = self.held_out
+        return float(rows.measure @ self.protocol.source.target(rows.rows).square()) ** 0.5
+
+    def threshold(self, epsilon: float | None) -> float:
+        """``epsilon``, or else the value of the statistic at which this run's test rejects."""
+        if epsilon is None:
+            epsilon = float(np.quantile(self.result.null_distribution, 1 - self.result.alpha))
+            if epsilon <= 0:
+                raise InputError("the scores are constant, so epsilon has to be set")
+        check_between("epsilon", epsilon, 0)
+        return epsilon
+
+    def starts_at_zero(self) -> bool:
+        """Whether the initial output is zero, as every result of the theory needs."""
+        return bool(score(self.initial(), self.train.head(64).rows).abs().max() < 1e-6)
 
     def initial(self, **changes: object) -> nn.Module:
         """A new float64 copy of the network before training, or of one with other settings."""

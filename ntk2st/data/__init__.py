@@ -2,6 +2,6 @@
 
 from ntk2st.data.finite import Digits, Files
 from ntk2st.data.samples import Samples, Source
-from ntk2st.data.synthetic import Gaussian, Mixture
+from ntk2st.data.synthetic import Gaussian, Mean, Mixture
 
-__all__ = ["Digits", "Files", "Gaussian", "Mixture", "Samples", "Source"]
+__all__ = ["Digits", "Files", "Gaussian", "Mean", "Mixture", "Samples", "Source"]

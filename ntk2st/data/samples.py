@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ntk2st import stats
+from ntk2st.errors import InputError
 from ntk2st.seeding import Seed
 
 
@@ -47,6 +48,11 @@ class Samples:
         return stats.labels(self.n_x, self.n_y)
 
     @cached_property
+    def measure(self) -> Tensor:
+        """Each row's mass under p + q, in float64 on the CPU."""
+        return stats.measure(self.n_x, self.n_y)
+
+    @cached_property
     def balance(self) -> Tensor:
         """Each row's weight in the loss, in float64 on the CPU."""
         return stats.balance(self.n_x, self.n_y)
@@ -54,6 +60,17 @@ class Samples:
     def with_rows(self, rows: Tensor) -> Self:
         """The same division of other rows, such as a converted copy."""
         return replace(self, rows=rows)
+
+    def joined(self, other: "Samples | None") -> "Samples":
+        """These rows followed by the other's, sample by sample."""
+        if other is None:
+            return self
+        return Samples.of(torch.cat([self.x, other.x]), torch.cat([self.y, other.y]))
+
+    def at_most(self, n: int) -> "Samples":
+        """The first rows of each sample, ``n`` in all if there are so many, as even as can be."""
+        n_x = min(self.n_x, max(n // 2, n - self.n_y))
+        return Samples.of(self.x[:n_x], self.y[: n - n_x])
 
     def head(self, n: int) -> "Samples":
         """At most ``n`` rows: the first ones of each sample, equally many of both."""
@@ -69,3 +86,10 @@ class Source(Protocol):
 
     def population(self, seed: Seed) -> Samples | None:
         """Further rows, independent of both, that stand for p and q; None if there are none."""
+
+
+def null_of(source: Any) -> Source:
+    """The same problem with both samples drawn from the first distribution."""
+    if "same" not in getattr(source, "__dataclass_fields__", ()):
+        raise InputError("the data source is no dataclass with a field `same`, so it has no null")
+    return replace(source, same=True)

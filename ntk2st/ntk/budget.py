@@ -26,46 +26,60 @@ class Plan(NamedTuple):
 
 
 def plan(gradients: Gradients, rows: Tensor, budget: float) -> Plan:
-    """Divide ``budget`` bytes for work on rows like these."""
+    """Divide ``budget`` bytes for work on rows like these.
+
+    If the plan counts on the factored route, ``gradients`` is told how much it may multiply out.
+    """
     check_between("memory_budget", budget, 0)
-    size = gradients.parameters[0].element_size()
-    activations, features = _bytes_per_row(gradients, rows)
-    per_row = _ACTIVATION_COPIES * activations + _FEATURE_COPIES * features
-    # An unknown network is checked against a whole gradient, which takes a few copies of one.
-    fixed = 0 if gradients.plain else 4 * sum(part.nbytes for part in gradients.parameters)
-    half = (budget - fixed) / 2
-    if half < per_row + 4 * _TILE_COPIES * size:
-        needed = fixed + 2 * (per_row + 4 * _TILE_COPIES * size)
-        raise InputError(
-            f"memory_budget={budget:,.0f} bytes is too small: one row needs {needed:,}"
-        )
+    parameters, size = list(gradients.network.parameters()), gradients.parameters[0].element_size()
+    gradients.max_dense = math.inf
+    if gradients.plain and rows.ndim == 2 and all(part.ndim <= 2 for part in parameters):
+        # Only linear layers, whose sizes are known without a trial that would cost as much again.
+        widths = size * sum(sum(part.shape) for part in parameters)
+        return _divide(budget, widths, widths, size)
+
+    whole, activations = (
+        sum(part.nbytes for part in gradients.parameters),
+        _activations(gradients, rows),
+    )
+    # An unknown network is checked against its whole gradient, which takes a few copies of one.
+    fixed = 0 if gradients.plain else _FEATURE_COPIES * whole
+    if fixed + len(rows) * 3 * _per_row(activations, whole) <= budget:
+        return _divide(budget, activations, whole, size, fixed)
+    trial = gradients(rows[:2])
+    gradients.max_dense = trial.dense.shape[1]
+    return _divide(budget, activations, max(1, trial.nbytes // len(trial)), size, fixed)
+
+
+def _per_row(activations: int, features: int) -> int:
+    return _ACTIVATION_COPIES * activations + _FEATURE_COPIES * features
+
+
+def _divide(budget: float, activations: int, features: int, size: int, fixed: int = 0) -> Plan:
+    """The plan for rows that each take these bytes, in numbers of this size."""
+    per_row, half = _per_row(activations, features), (budget - fixed) / 2
+    if half < per_row:
+        raise InputError(f"memory_budget is too small: one row needs {fixed + 2 * per_row:,} bytes")
     tile = math.sqrt(half / 4 / _TILE_COPIES / size)
     chunk = max(1, int(min(0.75 * half / per_row, tile, _MAX_CHUNK)))
     return Plan(chunk, max(chunk, int(half // features)))
 
 
-def _bytes_per_row(gradients: Gradients, rows: Tensor) -> tuple[int, int]:
-    """What a row takes in activations, and in gradients."""
-    network, size = gradients.network, gradients.parameters[0].element_size()
-    if gradients.plain and all(part.ndim <= 2 for part in network.parameters()) and rows.ndim == 2:
-        # Only linear layers, whose sizes are known without a trial that would cost as much again.
-        widths = size * sum(sum(part.shape) for part in network.parameters())
-        return widths, widths
-
+def _activations(gradients: Gradients, rows: Tensor) -> int:
+    """The bytes that autograd keeps for one row."""
+    network = gradients.network
     saved: dict[int, tuple[Tensor, int]] = {}
 
     def note(tensor: Tensor) -> Tensor:
-        saved[tensor.data_ptr()] = (tensor, tensor.nbytes)  # Kept, so no address is reused.
-        return tensor
+        saved[tensor.data_ptr()] = (
+            tensor.detach(),
+            tensor.nbytes,
+        )  # Kept, so no address is reused.
+        return tensor.detach()
 
     hooks = torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor)
     with gradients.differentiating(rows.device), hooks:
         network(rows[:1].clone())
     for parameter in network.parameters():
         saved.pop(parameter.data_ptr(), None)
-    activations = rows[0].nbytes + sum(nbytes for _, nbytes in saved.values())
-    saved.clear()
-    if gradients.plain:
-        return activations, max(1, gradients(rows[:1]).nbytes)
-    # Other rows may take the slowest route, so plan for that.
-    return activations, sum(part.nbytes for part in gradients.parameters)
+    return rows[0].nbytes + sum(nbytes for _, nbytes in saved.values())

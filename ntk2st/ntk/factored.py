@@ -6,12 +6,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ntk2st.ntk.features import Features, Layout, Outer
+from ntk2st.ntk.features import Features, Layout, LayoutMismatch, Outer
 from ntk2st.ntk.jacobian import vectorised
 from ntk2st.ntk.tape import Call, record
 
 
-def factored(network: nn.Module, parameters: Sequence[Tensor], rows: Tensor) -> Features:
+def factored(
+    network: nn.Module, parameters: Sequence[Tensor], rows: Tensor, max_dense: float
+) -> Features:
     """The gradients on these rows, each parameter by the cheapest route that is right for it.
 
     A linear layer used once on one vector a row stays factored. Convolutions, layers applied
@@ -40,6 +42,8 @@ def factored(network: nn.Module, parameters: Sequence[Tensor], rows: Tensor) -> 
             if with_bias:
                 del uses[call.bias]
 
+    if sum(part.numel() for part in (*uses, *unexplained) if part is not None) > max_dense:
+        raise LayoutMismatch
     with torch.no_grad():
         outers = [_outer(*key, group) for key, group in shared.items()]
         blocks = [_multiplied_out(parameter, group) for parameter, group in uses.items()]

@@ -42,7 +42,7 @@ class Layout(NamedTuple):
 
 
 class LayoutMismatch(Exception):
-    """Two sets of features arrange the parameters differently."""
+    """Some rows took another route through the network than those before them."""
 
 
 @dataclass(frozen=True)

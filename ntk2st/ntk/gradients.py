@@ -1,5 +1,6 @@
 """Per-row gradients of any network, by the cheapest route that proves right."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from copy import deepcopy
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 from ntk2st.errors import InputError
 from ntk2st.networks.scoring import is_plain, observing, one_per_row
 from ntk2st.ntk.factored import factored
-from ntk2st.ntk.features import Features, Layout
+from ntk2st.ntk.features import Features, Layout, LayoutMismatch
 from ntk2st.ntk.jacobian import gradient, row_by_row, vectorised
 
 
@@ -23,6 +24,7 @@ class Gradients:
 
     Attributes:
         may_factor: Clear it to get every parameter's gradient in full, in a fixed layout.
+        max_dense: Raise `LayoutMismatch` sooner than multiply out more gradients than this.
     """
 
     def __init__(self, network: nn.Module) -> None:
@@ -34,6 +36,7 @@ class Gradients:
                 network = deepcopy(network)
             parameters = list(network.parameters())
         self.network, self.plain, self.may_factor = network, is_plain(network), True
+        self.max_dense = math.inf
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
         if not self.parameters:
             raise InputError("the network has no trainable parameter, so it has no kernel")
@@ -43,8 +46,8 @@ class Gradients:
     def __call__(self, rows: Tensor) -> Features:
         """The gradients on rows that went through `as_input`."""
         with self.differentiating(rows.device):
-            if self.plain:
-                return factored(self.network, self.parameters, rows.clone())
+            if self.plain and self.may_factor:
+                return factored(self.network, self.parameters, rows.clone(), self.max_dense)
             return self._checked(rows.clone())
 
     @contextmanager
@@ -70,10 +73,12 @@ class Gradients:
 
         if self.may_factor:
             with suppress(RuntimeError):
-                features = factored(network, parameters, rows.clone())
+                features = factored(network, parameters, rows.clone(), self.max_dense)
                 if _close(features.pull(weights), features.layout.arrange(expected)):
                     return features
                 del features
+        if sum(map(torch.numel, parameters)) > self.max_dense:
+            raise LayoutMismatch
         whole = Layout([], list(range(len(parameters))))
         with suppress(RuntimeError):
             features = Features([], vectorised(network, parameters, rows), whole)

@@ -1,5 +1,7 @@
 """The kernel matrix of a network."""
 
+from contextlib import suppress
+
 from torch import Tensor, nn
 
 from ntk2st.networks.scoring import as_input, as_rows
@@ -33,24 +35,32 @@ def empirical_ntk(
     gradients = Gradients(net)
     first = as_input(net, as_rows(x1, "x1"))
     second = None if x2 is None else as_input(net, as_rows(x2, "x2"))
-    return gram(gradients, plan(gradients, first, memory_budget), first, second)
+    longer = second if second is not None and len(second) > len(first) else first
+    return Gram(gradients, longer, memory_budget)(first, second)
 
 
-def gram(gradients: Gradients, sizes: Plan, first: Tensor, second: Tensor | None = None) -> Tensor:
-    """The kernel between two sets of rows, or of the first with itself."""
-    if second is None and len(first) <= sizes.chunk:
-        features = gradients(first)
-        return features.gram(features)
-    try:
-        return _tiled(gradients, sizes, first, second)
-    except LayoutMismatch:  # Some rows took another route through the network.
-        gradients.may_factor = False
-    return _tiled(gradients, sizes, first, second)
+class Gram:
+    """Computes kernel matrices at a network's current weights, on rows like those it planned for."""
+
+    def __init__(self, gradients: Gradients, rows: Tensor, budget: float = DEFAULT_BUDGET) -> None:
+        self.gradients, self.budget = gradients, budget
+        self.plan = plan(gradients, rows, budget)
+
+    def __call__(self, first: Tensor, second: Tensor | None = None) -> Tensor:
+        """The kernel between two sets of rows, or of the first with itself."""
+        with suppress(LayoutMismatch):
+            return _tiled(self.gradients, self.plan, first, second)
+        self.gradients.may_factor = False
+        self.plan = plan(self.gradients, first, self.budget)
+        return _tiled(self.gradients, self.plan, first, second)
 
 
 def _tiled(take: Gradients, sizes: Plan, first: Tensor, second: Tensor | None) -> Tensor:
     """Hold the gradients of a band of rows, and stream those of the columns past them."""
     chunk, symmetric = sizes.chunk, second is None
+    if symmetric and len(first) <= chunk:
+        features = take(first)
+        return features.gram(features)
     columns = first if second is None else second
     kernel = None
     band = sizes.held // chunk * chunk

@@ -1,6 +1,7 @@
 """The kernel as an operator, for samples whose Gram matrix is too large to form."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 from ntk2st.errors import InputError, check_integer
 from ntk2st.networks.scoring import as_input, as_rows
 from ntk2st.ntk.budget import DEFAULT_BUDGET, plan
-from ntk2st.ntk.features import Features
+from ntk2st.ntk.features import Features, LayoutMismatch
 from ntk2st.ntk.gradients import Gradients
 
 
@@ -58,12 +59,12 @@ class NTKOperator:
         if vectors.ndim == 2:
             return torch.stack([self @ column for column in vectors.T], dim=1)
         scaled = self._root * vectors.detach().to(self._root)
-        return self._root * self._product(scaled)
+        return self._root * self._rerouting(lambda: self._product(scaled))
 
     def diagonal(self) -> Tensor:
         """The diagonal ``(n,)``: each row's weight times the squared length of its gradient."""
-        lengths = [features.diagonal() for features in self._chunks()]
-        return self._root.square() * torch.cat(lengths)
+        lengths = self._rerouting(lambda: torch.cat([each.diagonal() for each in self._chunks()]))
+        return self._root.square() * lengths
 
     def eigenpairs(self, k: int) -> tuple[Tensor, Tensor]:
         """The ``k`` largest eigenvalues, descending, and their vectors ``(n, k)``, in float64.
@@ -96,29 +97,34 @@ class NTKOperator:
         """Plan the passes in what is left of the budget after ``nbytes``."""
         if nbytes and nbytes >= self._budget:
             raise InputError(f"memory_budget is too small: Lanczos alone needs {nbytes:,} bytes")
-        self._plan = plan(self._gradients, self._rows, self._budget - nbytes)
+        self._reserved = nbytes
         self._kept: list[Features] = []
+        self._plan = plan(self._gradients, self._rows, self._budget - nbytes)
+
+    def _rerouting(self, work: Callable[[], Tensor]) -> Tensor:
+        """Do the work, and again without factoring if the rows turn out to need that."""
+        with suppress(LayoutMismatch):
+            return work()
+        self._gradients.may_factor = False
+        self._reserve(self._reserved)
+        return work()
 
     def _chunks(self) -> Iterator[Features]:
         size = self._plan.chunk
         yield from self._kept
         for start in range(len(self._kept) * size, len(self), size):
             features = self._gradients(self._rows[start : start + size])
+            if self._kept and features.layout != self._kept[0].layout:
+                raise LayoutMismatch
             if start + len(features) <= self._plan.held:
                 self._kept.append(features)
             yield features
 
     def _product(self, vector: Tensor) -> Tensor:
-        parts = iter(vector.split(self._plan.chunk))
-        layout, direction = None, []
-        for features in self._chunks():
-            if layout not in (None, features.layout):
-                # These rows took another route through the network. One layout suits all.
-                self._gradients.may_factor, self._kept = False, []
-                return self._product(vector)
-            pulled = features.pull(next(parts))
-            direction = (
-                [a.add_(b) for a, b in zip(direction, pulled, strict=True)] if layout else pulled
-            )
-            layout = features.layout
+        parts = zip(self._chunks(), vector.split(self._plan.chunk), strict=True)
+        pulls = (features.pull(part) for features, part in parts)
+        direction = next(pulls)
+        for blocks in pulls:
+            for total, block in zip(direction, blocks, strict=True):
+                total += block
         return torch.cat([features.push(direction) for features in self._chunks()])

@@ -2,6 +2,7 @@
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
@@ -17,7 +18,7 @@ _MAX_POINTS = 2000
 
 def canvas(x_label: str, y_label: str, log: str = "", width: float = 5.0) -> tuple[Figure, Axes]:
     """An empty plot; ``log`` names the logarithmic axes, as in ``"xy"``."""
-    figure = Figure(figsize=(width, 3.3), layout="constrained")
+    figure = Figure(figsize=(width, 3.3), dpi=130, layout="constrained")
     axes = figure.subplots()
     axes.set_prop_cycle(color=COLOURS)
     axes.set_xlabel(x_label, parse_math=False)
@@ -60,3 +61,10 @@ def legend(axes: Axes, columns: int = 3) -> None:
         )
         for text in box.get_texts():
             text.set_parse_math(False)
+
+
+def as_pixels(figure: Figure) -> np.ndarray:
+    """The figure as an RGBA image."""
+    agg = FigureCanvasAgg(figure)
+    agg.draw()
+    return np.asarray(agg.buffer_rgba())

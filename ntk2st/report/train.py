@@ -1,13 +1,12 @@
 """The report of one training run."""
 
-import io
 from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 import yaml
 
-from ntk2st.folder import RunFolder, reading
+from ntk2st.folder import RunFolder
 from ntk2st.report.findings import panels_of
 from ntk2st.report.page import Page, Panel
 from ntk2st.report.plots import GREY, RED, TIME, canvas, curve, legend
@@ -16,7 +15,7 @@ from ntk2st.result import TwoSampleResult
 
 def page(folder: RunFolder) -> Page:
     """The verdict, if there is one yet, and the curves so far."""
-    config, result, metrics = folder.read_config(), folder.read_result(), read_metrics(folder)
+    config, result, metrics = folder.read_config(), folder.read_result(), folder.read_metrics()
     settings = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
     steps = {"steps": f"{int(metrics['step'].max()):,}"} if len(metrics) else {}
     panels = _curve_panels(metrics)
@@ -37,16 +36,6 @@ def page(folder: RunFolder) -> Page:
     }
     panels.insert(min(1, len(panels)), null_panel(result))
     return Page(result.verdict, _in_plain_words(result), facts | steps, panels, settings)
-
-
-def read_metrics(folder: RunFolder) -> pd.DataFrame:
-    """The whole lines of ``metrics.csv``, which a live run may be writing."""
-    if not folder.metrics.exists():
-        return pd.DataFrame({"step": [], "time": []})
-    with reading(folder.metrics):
-        whole_lines = folder.metrics.read_text(encoding="utf-8").rpartition("\n")[0]
-        metrics = pd.read_csv(io.StringIO(whole_lines), dtype=float)
-        return metrics.dropna(subset=["step", "time"])
 
 
 def null_panel(result: TwoSampleResult) -> Panel:
@@ -79,7 +68,12 @@ def _in_plain_words(result: TwoSampleResult) -> str:
 
 
 def _curve_panels(metrics: pd.DataFrame) -> list[Panel]:
-    statistics = {"stat/train": "train", "stat/test": "test", "stat/pop": "population"}
+    statistics = {
+        "stat/train": "train",
+        "stat/test": "test",
+        "stat/pop": "population",
+        "theory/zero_time": "zero-time NTK",
+    }
     drifts = {"ntk/drift_op": "operator", "ntk/drift_fro": "Hilbert–Schmidt"}
     panels = [
         _against_time(
@@ -124,5 +118,5 @@ def _against_time(
     for key, label in names.items():
         if key in metrics:
             curve(axes, metrics["time"], metrics[key], label)
-    legend(axes)
+    legend(axes, columns=4)
     return Panel(title, caption, figure) if axes.lines else None

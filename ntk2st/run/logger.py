@@ -14,7 +14,7 @@ from ntk2st.run.tracking import Tracker
 
 COLUMNS = (
     *("step", "time", "loss", "stat/train", "stat/test", "stat/pop"),
-    *("ntk/drift_op", "ntk/drift_fro", "ntk/drift_rel"),
+    *("ntk/drift_op", "ntk/drift_fro", "ntk/drift_rel", "theory/zero_time"),
 )
 _FLUSH_SECONDS = 1.0
 

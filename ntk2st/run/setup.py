@@ -15,7 +15,7 @@ from ntk2st.stats import PermutationTest
 
 # Keys that say where and how a run executes, but not what it computes.
 _FREE_ON_RESUME = (
-    *("output_dir", "resume", "logger.", "checkpoint."),
+    *("output_dir", "resume", "logger.", "checkpoint.", "images.download", "images.folder"),
     *("trainer.accelerator", "trainer.devices", "trainer.enable_progress_bar"),
 )
 

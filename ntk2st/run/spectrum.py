@@ -5,7 +5,6 @@ This is the experiment in appendix F of Bowman and Montúfar (2022), arXiv:2206.
 
 import inspect
 import zlib
-from importlib import import_module
 
 import numpy as np
 import torch
@@ -84,7 +83,6 @@ def _complete(config: Config, folder: RunFolder, images: Images, spectra: list[n
                 write_text(folder.path / FILE, as_table(spectra).to_csv(index=False))
                 bar.update()
         tracker.table("spectrum", as_table(spectra).to_dict("list"))
-        import_module("matplotlib.pyplot")  # W&B uses it on figures without importing it.
         tracker.show(write_report(folder.path))
 
 

@@ -77,11 +77,15 @@ class Tracker:
         if self._run is not None:
             import wandb
 
+            from ntk2st.report.plots import as_pixels
+
             with self._forgiving():
                 for panel in page.panels:
                     if panel.figure is not None:
                         key = "figures/" + re.sub(r"\W+", "_", panel.title.lower()).strip("_")
-                        self._run.summary[key] = wandb.Image(panel.figure, caption=panel.caption)
+                        self._run.summary[key] = wandb.Image(
+                            as_pixels(panel.figure), caption=panel.caption
+                        )
 
     def _start(self, folder: Path, config: dict[str, Any]) -> None:
         os.environ.setdefault("WANDB_SILENT", "true")

@@ -1,5 +1,6 @@
 """``ntk2st train``: one tracked training run, from config to verdict."""
 
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from ntk2st import stats
@@ -8,15 +9,19 @@ from ntk2st.errors import DivergenceError
 from ntk2st.folder import RunFolder
 from ntk2st.methods.split import held_out_test
 from ntk2st.networks.scoring import score
+from ntk2st.protocol import Protocol
 from ntk2st.report import write_report
 from ntk2st.result import TwoSampleResult, to_record
 from ntk2st.run.analyse import analyse, make_analyses
 from ntk2st.run.config import Config, blaming
 from ntk2st.run.progress import quiet_lightning
 from ntk2st.run.setup import make_protocol, make_tracker, open_folder
+from ntk2st.theory.modes import Forecast
 from ntk2st.training import check_stable
 
 if TYPE_CHECKING:
+    from pytorch_lightning import Trainer
+
     from ntk2st.module import TwoSampleData, TwoSampleModule
 
 
@@ -63,8 +68,11 @@ def _train(config: Config, folder: RunFolder) -> TwoSampleResult:
             finally:
                 logger.flush()
             result = _test(module, data, protocol.test, trainer.global_step)
-            samples = (data.train, data.test, data.population)
-            run = Run(protocol, data.seed, *samples, network.cpu(), trainer.global_step, result)
+            run = Run(
+                *(protocol, data.seed, data.train, data.test, data.population),
+                *(network.cpu(), trainer.global_step, result, folder.read_metrics()),
+                forecast=cache(partial(_forecast, trainer, protocol, data)),
+            )
             analyse(analyses, run, folder, tracker)
             folder.write_result(result)
             summary = to_record(result) | {"verdict": result.verdict}
@@ -83,3 +91,15 @@ def _test(
     check_stable(stats.loss(scores, train.labels, train.balance).item(), step)
     sizes = (train.n_x + held_out.n_x, train.n_y + held_out.n_y)
     return held_out_test(module.network, held_out, test, data.seed, sizes)
+
+
+def _forecast(trainer: "Trainer", protocol: Protocol, data: "TwoSampleData") -> Forecast:
+    """The forecast that the callback made, or would have made."""
+    from ntk2st.callbacks import ZeroTimePrediction
+    from ntk2st.callbacks.observer import observers_of
+
+    used = [each for each in observers_of(trainer) if isinstance(each, ZeroTimePrediction)]
+    callback = used[0] if used else ZeroTimePrediction()
+    return callback.forecast or callback.make_forecast(
+        protocol.network(data.train, data.seed), data
+    )

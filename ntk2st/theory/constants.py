@@ -60,7 +60,7 @@ def _one_row(gradients: Gradients, row: Tensor) -> float:
     if len(slope) == 1 or not image.any():
         return float(np.linalg.norm(image) / np.linalg.norm(start))
     hessian = LinearOperator((len(slope),) * 2, product, dtype=float)
-    return abs(eigsh(hessian, 1, v0=start, tol=1e-5, return_eigenvectors=False).item())
+    return abs(eigsh(hessian, 1, v0=start, tol=1e-3, return_eigenvectors=False).item())
 
 
 class _Kinks(TorchFunctionMode):

@@ -1,0 +1,55 @@
+"""The statistic that the initial kernel predicts."""
+
+from typing import Any
+
+from pytorch_lightning import Trainer
+from torch import Tensor, nn
+
+from ntk2st.callbacks.clock import Clock
+from ntk2st.errors import InputError, check_integer
+from ntk2st.module import TwoSampleData
+from ntk2st.theory import Forecast, forecast, zero_time_statistic
+
+
+class ZeroTimePrediction(Clock):
+    """Log ``theory/zero_time``, T̄(t), with the rows of the trainer's `TwoSampleData`.
+
+    Args:
+        landmarks: As for `ntk2st.theory.forecast`.
+        modes: Likewise.
+        every_n_steps: How often to log.
+    """
+
+    def __init__(self, landmarks: int = 1536, modes: int = 1000, every_n_steps: int = 1) -> None:
+        super().__init__(every_n_steps)
+        check_integer("landmarks", landmarks, 2, 8192)
+        check_integer("modes", modes, 1)
+        self.landmarks, self.modes = landmarks, modes
+        self.forecast: Forecast | None = None
+        self.spectrum: tuple[Tensor, Tensor] | None = None
+
+    def make_forecast(self, network: nn.Module, data: TwoSampleData) -> Forecast:
+        """What this callback predicts from, for an untrained network."""
+        rows = data.train.joined(data.test).joined(data.population)
+        return forecast(network, rows, landmarks=self.landmarks, modes=self.modes)
+
+    def prepare(self, trainer: Trainer, network: nn.Module) -> None:
+        super().prepare(trainer, network)
+        data = trainer.datamodule  # type: ignore[attr-defined]
+        if not isinstance(data, TwoSampleData):
+            raise InputError("ZeroTimePrediction needs rows: fit with a TwoSampleData")
+        if self.spectrum is None or trainer.global_step == 0:
+            self.forecast = self.make_forecast(network, data)
+            self.spectrum = (self.forecast.eigenvalues, self.forecast.energies)
+
+    def measure(self) -> dict[str, float]:
+        assert self.spectrum is not None
+        time = super().measure()["time"]
+        return {"theory/zero_time": zero_time_statistic(*self.spectrum, time).item()}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"since": super().state_dict(), "spectrum": self.spectrum}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict["since"])
+        self.spectrum = state_dict["spectrum"]

@@ -1,0 +1,5 @@
+zero_time:
+  _target_: ntk2st.callbacks.ZeroTimePrediction
+  landmarks: 1536
+  modes: 1000
+  every_n_steps: ${trainer.log_every_n_steps}

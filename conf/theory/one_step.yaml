@@ -1,0 +1,2 @@
+one_step:
+  _target_: ntk2st.analyses.one_step.analyse

@@ -1,0 +1,70 @@
+"""How far the run strayed from the frozen kernel, with a bound that holds."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from ntk2st import stats, theory
+from ntk2st.analyses.run import Run
+from ntk2st.analyses.zero_time import as_columns
+from ntk2st.errors import InputError, check_integer
+from ntk2st.findings import Findings
+from ntk2st.networks.scoring import score
+from ntk2st.ntk import NTKOperator, empirical_ntk
+
+_MAX_DRIFT_ROWS = 1024
+_ROUNDING = 1e-9
+
+
+def analyse(run: Run, steps: int = 30) -> Findings:
+    """Repeat the first ``steps`` steps in float64, beside the frozen kernel.
+
+    A small run on full batches also gets the bound in terms of the kernel's drift.
+    """
+    check_integer("steps", steps, 1)
+    if not run.starts_at_zero():
+        raise InputError("the network does not start at zero")
+    train, test, lr = run.train, run.test, run.protocol.learning_rate
+    steps, network, root = min(steps, run.steps), run.initial(), train.measure.sqrt()
+    operator = NTKOperator(run.initial(), train.rows, train.measure)
+    top = operator.eigenpairs(1)[0].item()
+    direction = _test_direction(network, run)
+    with_drift = (run.protocol.batch_size or len(train)) >= len(train) <= _MAX_DRIFT_ROWS
+    initial = empirical_ntk(network, train.rows) if with_drift else None
+    drifts = []
+
+    def trajectory() -> Iterator[tuple[Tensor, float]]:
+        for _ in run.replay(network, steps):
+            if initial is not None:
+                change = root[:, None] * (empirical_ntk(network, train.rows) - initial) * root
+                moved = _test_direction(network, run) - direction
+                drifts.append([torch.linalg.eigvalsh(change).abs().max(), moved.norm()])
+            residual = root * (train.labels - score(network, train.rows))
+            yield residual, stats.statistic(score(network, test.rows), test.n_x).item()
+
+    found = theory.a_posteriori_bound(trajectory(), operator.__matmul__, direction, lr, top)
+    curves = {"time": lr * torch.arange(steps + 1, dtype=torch.float64), **found._asdict()}
+    curves["train_gap"] = (found.train - found.frozen_train).abs()
+    curves["test_gap"] = (found.test - found.frozen_test).abs()
+    if drifts:
+        kernel, moved = torch.tensor(drifts, dtype=torch.float64).T
+        by_drift = theory.drift_bound(found, kernel, moved, direction.norm().item(), lr)
+        curves |= {f"{name}_drift_bound": value for name, value in by_drift._asdict().items()}
+
+    parts = ("train", "test", "residual")
+    # Written so that an overflow of the frozen dynamics does not count as a violation.
+    broken = [
+        curves[f"{p}_gap"] > curves[f"{p}_bound"] * (1 + _ROUNDING) + _ROUNDING for p in parts
+    ]
+    values = {name: column[-1].item() for name, column in curves.items()}
+    values |= {"lr_times_top_eigenvalue": lr * top, "holds": not torch.cat(broken).any()}
+    return Findings(values, {"curves": as_columns(curves)})
+
+
+def _test_direction(network: nn.Module, run: Run) -> Tensor:
+    """g, the kernel between training and test rows applied to the test rows' contrast."""
+    train, test = run.train, run.test
+    contrast = torch.cat([train.labels * 0, test.measure * test.labels])
+    product = NTKOperator(network, torch.cat([train.rows, test.rows])) @ contrast
+    return train.measure.sqrt() * product[: len(train)]

@@ -1,0 +1,118 @@
+"""Every printed bound of KCC, evaluated for the run's own network and samples."""
+
+import math
+from collections.abc import Mapping
+
+from torch.nn.utils import parameters_to_vector
+
+from ntk2st import theory
+from ntk2st.analyses.run import Run
+from ntk2st.errors import check_integer
+from ntk2st.findings import Columns, Findings
+from ntk2st.networks.scoring import score
+from ntk2st.theory import Bound, Constants
+
+
+def analyse(
+    run: Run,
+    epsilon: float | None = None,
+    steps: int = 10,
+    confidence: float = 1.0,
+    radius: float = math.inf,
+) -> Findings:
+    """Evaluate the bounds at the time of step ``steps``, since they only grow.
+
+    Args:
+        run: The finished run.
+        epsilon: The threshold; by default the test's own.
+        steps: L1 and L2 are the larger of their values at the start and after this step.
+        confidence: The exponent a in the failure probability n^−a.
+        radius: R, within which L1 and L2 are taken to hold.
+    """
+    check_integer("steps", steps, 1)
+    epsilon, network, rate = run.threshold(epsilon), run.initial(), run.protocol.learning_rate
+    rows, start = run.train.at_most(1024).rows, parameters_to_vector(network.parameters()).detach()
+    l1, l2, tau = 0.0, 0.0, math.inf
+    for step in run.replay(network, steps):
+        if tau == math.inf and score(network, run.train.rows).abs().max() > 1:
+            tau = max(step - 1, 0) * rate
+        if step in (0, steps):
+            l1 = max(l1, theory.gradient_norm(network, rows))
+            l2 = max(l2, theory.hessian_norm(network, run.train.at_most(8).rows))
+    norm = run.target_norm()
+    constants = Constants(
+        l1=l1,
+        l2=l2,
+        f_star_norm=math.sqrt(2) if norm is None else norm,
+        n_p=run.train.n_x,
+        n_q=run.train.n_y,
+        m_p=run.test.n_x,
+        m_q=run.test.n_y,
+        n_params=len(start),
+        a=confidence,
+        radius=radius,
+    )
+    t = steps * rate
+    bounds = _approximation(constants, t) | _separation(run, constants, epsilon, tau)
+    values = {
+        "time": t,
+        "epsilon": epsilon,
+        "l1": l1,
+        "l2": l2,
+        "f_star_norm": constants.f_star_norm,
+        "weight_distance": (parameters_to_vector(network.parameters()) - start).norm().item(),
+        "vacuous": sum(bound.vacuous for bound in bounds.values()),
+    }
+    return Findings(values, {"bounds": _table(bounds)})
+
+
+def _approximation(constants: Constants, t: float) -> dict[str, Bound]:
+    return {
+        "Lemma 5.4: ‖θ − θ₀‖ ≤": theory.weight_distance_bound(constants, t, population=True),
+        "Lemma 5.5: ‖K − K₀‖ ≤": theory.kernel_drift_bound(constants, t),
+        "Prop. 5.6: ‖u − ū‖ ≤": theory.population_output_bound(constants, t),
+        "Cor. 5.7: |T − T̄| ≤": theory.population_statistic_bound(constants, t),
+        "Lemma 5.9: on the sample, ‖θ − θ₀‖ ≤": theory.weight_distance_bound(constants, t),
+        "Lemma 5.10: error of the mean ∇f∇fᵀ ≤": theory.fisher_bound(constants),
+        "Prop. 5.11: ‖û − ū‖ ≤": theory.output_bound(constants, t),
+        "Prop. 5.12: |T_pop − T̄| ≤": theory.statistic_bound(constants, t, "pop"),
+        "Prop. 5.13: |T_test − T̄| ≤": theory.statistic_bound(constants, t, "test"),
+        "Remark 5.14: |T_train − T̄| ≤": theory.statistic_bound(constants, t, "train"),
+    }
+
+
+def _separation(run: Run, constants: Constants, epsilon: float, tau: float) -> dict[str, Bound]:
+    """The results of section 6, which say nothing if T̄ never reaches the threshold."""
+    eigenvalues = run.forecast().eigenvalues
+    energies = theory.nonnegative_energies(run.forecast().energies)
+    t_lower, t_upper = theory.detection_times(eigenvalues, energies, epsilon)
+    if t_upper == math.inf:
+        unreached = Bound(math.nan, {"ε < E": False}, vacuous=True)
+        return {"Thms 6.2 to 6.7, Cors. 6.9 and 6.10, Remark 6.11": unreached}
+    energy, lambda_k = energies.sum().item(), eigenvalues[energies > 0].min().item()
+    best = theory.optimal_separation(energy, lambda_k, constants.coefficients("test")[0])
+    alpha = run.result.alpha
+    return {
+        "Thm 6.2: after t1*, |T| ≥": theory.population_floor(constants, epsilon, t_upper),
+        "Thm 6.3: until t2*, |T| ≤": theory.population_ceiling(constants, epsilon, t_lower),
+        "Thm 6.6: at t1*, |T_test| ≥": theory.statistic_floor(
+            constants, epsilon, t_upper, t_upper, tau=tau
+        ),
+        "Thm 6.7: until t2*, |T_test| ≤": theory.statistic_ceiling(constants, epsilon, t_lower),
+        "Cor. 6.9: t⁺ − t⁻ =": theory.time_separation(constants, energy, lambda_k, epsilon),
+        "Cor. 6.10: power ≥": theory.power_guarantee(constants, energy, lambda_k, epsilon, alpha),
+        "Remark 6.11: ε* =": Bound(best.epsilon, best.conditions, best.vacuous),
+    }
+
+
+def _table(bounds: Mapping[str, Bound]) -> Columns:
+    failed = [
+        [name for name, holds in each.conditions.items() if not holds] for each in bounds.values()
+    ]
+    return {
+        "result": list(bounds),
+        "value": [float(bound.value) for bound in bounds.values()],
+        "vacuous": [bound.vacuous for bound in bounds.values()],
+        "conditions that fail": ["; ".join(names) for names in failed],
+        "failure probability": [float(bound.failure_probability) for bound in bounds.values()],
+    }

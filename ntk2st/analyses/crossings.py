@@ -1,0 +1,44 @@
+"""The measured time separation: when T_test first reaches a threshold, with and without a cause."""
+
+import math
+
+from ntk2st import stats
+from ntk2st.analyses.run import Run
+from ntk2st.data.samples import Source, null_of
+from ntk2st.errors import DivergenceError, check_integer
+from ntk2st.findings import Findings
+from ntk2st.networks.scoring import Scorer
+from ntk2st.seeding import Seed
+from ntk2st.training import Batches, fit
+
+
+def analyse(run: Run, epsilon: float | None = None, replicates: int = 20) -> Findings:
+    """Repeat the run on new data and weights, under the alternative and under the null."""
+    check_integer("replicates", replicates, 1, 100_000)
+    epsilon, source = run.threshold(epsilon), run.protocol.source
+    sources = {"alternative": source, "null": null_of(source)}
+    seeds = [Seed(run.seed.value, run.seed.replicate + 1 + index) for index in range(replicates)]
+    times = {
+        name: [_crossing(run, each, seed, epsilon) for seed in seeds]
+        for name, each in sources.items()
+    }
+    values = {"epsilon": epsilon, "horizon": run.steps * run.protocol.learning_rate}
+    for name, column in times.items():
+        values[f"{name}_crossed"] = sum(map(math.isfinite, column)) / replicates
+        values[f"{name}_diverged"] = sum(map(math.isnan, column))
+    return Findings(values, {"times": times})
+
+
+def _crossing(run: Run, source: Source, seed: Seed, epsilon: float) -> float:
+    """The first time at which T_test ≥ ε; infinite if never, and NaN if training diverges first."""
+    protocol = run.protocol
+    train, test = (part.with_rows(part.rows.float()) for part in source.draw(seed))
+    network = protocol.network(train, seed)
+    batches, scorer = Batches(train, protocol.batch_size, seed), Scorer(network)
+    try:
+        for step in fit(network, protocol.optimizer(network.parameters()), batches, run.steps):
+            if stats.statistic(scorer(test.rows), test.n_x) >= epsilon:
+                return step * protocol.learning_rate
+    except DivergenceError:
+        return math.nan
+    return math.inf

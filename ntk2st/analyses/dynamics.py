@@ -1,0 +1,68 @@
+"""The three dynamics from one initialisation: finite-sample, population and zero-time."""
+
+import math
+from collections.abc import Callable
+from itertools import chain
+
+import torch
+
+from ntk2st import stats, theory
+from ntk2st.analyses.run import Run
+from ntk2st.analyses.zero_time import as_columns
+from ntk2st.data.samples import Samples
+from ntk2st.data.synthetic import Synthetic
+from ntk2st.errors import check_integer
+from ntk2st.findings import Findings
+from ntk2st.networks.scoring import score
+from ntk2st.training import Batch, fit
+
+_POINTS = 200
+
+
+def analyse(run: Run, batch_size: int = 2000) -> Findings:
+    """Train the run's initial network again, on ``batch_size`` fresh rows at each step.
+
+    A source with a fixed stock of rows is its own population, and is trained on whole.
+    """
+    check_integer("batch_size", batch_size, 2, 1_000_000)
+    support, batches = _population(run, batch_size)
+    network = run.initial().float()
+    steps = fit(network, run.protocol.optimizer(network.parameters()), batches, run.steps)
+    every, rows = math.ceil(max(run.steps, 1) / _POINTS), []
+    for step in chain([0], steps):
+        if step % every == 0 or step == run.steps:
+            scores = score(network, support.rows).double()
+            norm = (support.measure @ scores.square()).sqrt().item()
+            rows.append(
+                [
+                    step * run.protocol.learning_rate,
+                    stats.statistic(scores, support.n_x).item(),
+                    norm,
+                ]
+            )
+    times, statistics, norms = torch.tensor(rows, dtype=torch.float64).T
+
+    forecast = run.forecast()
+    zero_time = theory.zero_time_statistic(forecast.eigenvalues, forecast.energies, times)
+    # Lemma 5.8: the statistic rises for as long as the output's norm does.
+    rising = int((norms.diff() > 0).cumprod(0).sum())
+    values = {
+        "population": statistics[-1].item(),
+        "zero_time": zero_time[-1].item(),
+        "tau": times[rising].item(),
+        "rises_until_tau": bool((statistics[: rising + 1].diff() >= 0).all()),
+    }
+    curves = {"time": times, "population": statistics, "zero_time": zero_time, "norm": norms}
+    return Findings(values, {"curves": as_columns(curves)})
+
+
+def _population(run: Run, batch_size: int) -> tuple[Samples, Callable[[int], Batch]]:
+    """The rows to measure on, and the batch of each step."""
+    source = run.protocol.source
+    if isinstance(source, Synthetic):
+        return run.held_out, lambda step: Batch.of(
+            source.pair(batch_size // 2, run.seed.generator("fresh batches", step))
+        )
+    support = run.train.joined(run.held_out)
+    whole = Batch.of(support.with_rows(support.rows.float()))
+    return support, lambda step: whole

@@ -1,0 +1,31 @@
+"""The linear example: one step of training, in closed form."""
+
+import torch
+
+from ntk2st import stats, theory
+from ntk2st.analyses.run import Run
+from ntk2st.errors import InputError
+from ntk2st.findings import Findings
+from ntk2st.networks.classics import LinearPair
+from ntk2st.networks.scoring import score
+from ntk2st.training import Batch, fit
+
+
+def analyse(run: Run) -> Findings:
+    """Compare one full-batch step with the formula, at the run's learning rate and around it."""
+    if not isinstance(run.trained, LinearPair):
+        raise InputError("the formula is for model=linear_pair")
+    train = run.train.with_rows(run.train.rows.flatten(1).double())
+    half = run.initial().get_parameter("plus.0.weight")
+    rates = [run.protocol.learning_rate * factor for factor in (0.25, 0.5, 1.0, 1.5, 2.0)]
+    measured = []
+    for rate in rates:
+        network = run.initial()
+        next(
+            fit(network, torch.optim.SGD(network.parameters(), rate), lambda _: Batch.of(train), 1)
+        )
+        measured.append(stats.statistic(score(network, train.rows), train.n_x).item())
+    means = train.x.mean(0), train.y.mean(0)
+    predicted = [theory.linear_one_step_statistic(half, *means, rate) for rate in rates]
+    values = {"predicted": predicted[2], "measured": measured[2]}
+    return Findings(values, {"rates": {"lr": rates, "predicted": predicted, "measured": measured}})

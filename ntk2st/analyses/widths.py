@@ -1,0 +1,62 @@
+"""Whether the network approaches its frozen kernel as it widens, beside the paper's own."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from torch import nn
+
+from ntk2st import stats, theory
+from ntk2st.analyses.run import Run
+from ntk2st.errors import InputError
+from ntk2st.findings import Columns, Findings
+from ntk2st.networks import PairedMLP
+from ntk2st.networks.scoring import score
+from ntk2st.ntk import empirical_ntk
+from ntk2st.ntk.drift import drift
+
+_MAX_ROWS = 4096
+
+
+def analyse(run: Run, widths: Sequence[int] = (64, 128, 256, 512, 1024, 2048, 4096)) -> Findings:
+    """Repeat the run at each width, with its own network and with the paired ReLU network."""
+    if len(run.train) > _MAX_ROWS or run.steps == 0:
+        raise InputError(f"it needs a step or more, on at most {_MAX_ROWS:,} training rows")
+    if not isinstance(widths, Sequence) or len(set(widths)) < 2:
+        raise InputError(f"widths must be a list of two or more, got {widths!r}")
+    tables: dict[str, Columns] = {}
+    for width in widths:
+        with run.seed.global_stream("weights"):
+            paired = PairedMLP(run.train.rows.shape[1:], width).double()
+        for name, network in [("own", run.initial(width=width)), ("paired", paired)]:
+            for key, value in ({"width": width} | _compare(run, network)).items():
+                tables.setdefault(name, {}).setdefault(key, []).append(value)
+    values = {
+        f"{name}_drift_slope": float(np.polyfit(np.log(widths), np.log(table["drift"]), 1)[0])
+        for name, table in tables.items()
+    }
+    own = tables["own"]
+    values |= {
+        f"widest_{key}": own[key][np.argmax(widths)] for key in ("train_error", "test_error")
+    }
+    return Findings(values, tables)
+
+
+def _compare(run: Run, network: nn.Module) -> dict[str, float]:
+    """The relative drift after training, and the statistics' relative distance from ũ's."""
+    train, test, lr = run.train, run.test.at_most(_MAX_ROWS), run.protocol.learning_rate
+    probes = test.head(128).rows
+    grams = empirical_ntk(network, train.rows), empirical_ntk(network, test.rows, train.rows)
+    frozen = theory.frozen_kernel_prediction(grams[0], train.labels, grams[1], lr * run.steps, lr)
+    initial = empirical_ntk(network, probes)
+    for _ in run.replay(network, run.steps):
+        pass
+    ratios = (
+        stats.statistic(score(network, train.rows), train.n_x) / frozen.t_train,
+        stats.statistic(score(network, test.rows), test.n_x)
+        / stats.statistic(frozen.prediction, test.n_x),
+    )
+    return {
+        "drift": drift(empirical_ntk(network, probes), initial).rel,
+        "train_error": abs(ratios[0].item() - 1),
+        "test_error": abs(ratios[1].item() - 1),
+    }

@@ -1,0 +1,46 @@
+"""Panels for the a-posteriori bound."""
+
+import pandas as pd
+
+from ntk2st.findings import Findings
+from ntk2st.report.page import Panel, text
+from ntk2st.report.plots import BLUE, RED, TIME, canvas, curve, legend
+
+
+def panels(findings: Findings, metrics: pd.DataFrame) -> list[Panel]:
+    curves, values = findings.tables["curves"], findings.values
+    time = curves["time"]
+    beside, statistics = canvas(TIME, "statistic T")
+    gaps, distances = canvas(TIME, "distance from the frozen kernel", log="y")
+    for part, colour in [("train", BLUE), ("test", RED)]:
+        curve(statistics, time, curves[part], part, color=colour)
+        curve(statistics, time, curves[f"frozen_{part}"], "frozen", color=colour, linestyle="--")
+        for suffix, style in [("gap", "-"), ("bound", "--"), ("drift_bound", ":")]:
+            if (key := f"{part}_{suffix}") in curves:
+                curve(
+                    distances,
+                    time,
+                    curves[key],
+                    key.replace("_", " "),
+                    color=colour,
+                    linestyle=style,
+                )
+    legend(statistics, columns=4)
+    legend(distances, columns=2)
+
+    step = values["lr_times_top_eigenvalue"]
+    stability = "below the limit of 2" if step <= 2 else "above 2, so the frozen kernel diverges"
+    first = (
+        "The first steps of the run, and full-batch descent on the same rows with the kernel "
+        f"frozen. The learning rate times the top eigenvalue is {text(step)}, {stability}."
+    )
+    second = (
+        f"The bound is built from each step's measured defect, and {'held' if values['holds'] else 'FAILED'} "
+        f"at every step. At the end T_train is {text(values['train_gap'])} from the frozen kernel's, "
+        f"and the bound is {text(values['train_bound'])}. Minibatch noise counts as a defect, so "
+        "it is tight only on full batches."
+    )
+    return [
+        Panel("Beside the frozen kernel", first, beside),
+        Panel("A-posteriori bound", second, gaps),
+    ]

@@ -1,0 +1,115 @@
+"""Bounds on the gap to the frozen kernel, from measured quantities alone. Derived in this project.
+
+With D the root of the rows' mass and y their labels: A = DGD is K_0 on the training rows,
+b = Dy, r = D(y − f) is the residual, and T_train = 2 − b·r. The test statistic of the frozen
+kernel moves at the rate g·r, with g = D·K_0(X, X_test)(w_test ∘ y_test).
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+class Posteriori(NamedTuple):
+    """The network beside the frozen kernel at each step from 0; every field is ``(steps + 1,)``.
+
+    Attributes:
+        train: T_train; ``frozen_train`` is T̃_train, and ``train_bound`` bounds their distance.
+        test: The same three for the test statistic.
+        residual_gap: ‖r − r̃‖, which ``residual_bound`` bounds.
+        residual_norm: ‖r‖; ``frozen_norm`` is ‖r̃‖.
+    """
+
+    train: Tensor
+    frozen_train: Tensor
+    train_bound: Tensor
+    test: Tensor
+    frozen_test: Tensor
+    test_bound: Tensor
+    residual_gap: Tensor
+    residual_bound: Tensor
+    residual_norm: Tensor
+    frozen_norm: Tensor
+
+
+def a_posteriori_bound(
+    trajectory: Iterable[tuple[Tensor, float]],
+    kernel: Callable[[Tensor], Tensor],
+    test_direction: Tensor,
+    lr: float,
+    top_eigenvalue: float,
+) -> Posteriori:
+    """Bound the gap between a real run and full-batch descent with the frozen kernel.
+
+    Each step's defect d_k = r_{k+1} − (I − ηA)r_k is measured, and carried forward by the frozen
+    dynamics. That is exact for any activation, batch size or optimiser. If ηλ_1 > 2 the frozen
+    dynamics diverge, and the bounds, though still true, grow with them.
+
+    Args:
+        trajectory: The residual r_k and T_test at each step, from a network that starts at zero.
+        kernel: Multiplies a vector by A.
+        test_direction: g.
+        lr: η.
+        top_eigenvalue: λ_1, the norm of A.
+    """
+    growth = max(1.0, lr * top_eigenvalue - 1)
+    states = iter(trajectory)
+    residual, test = next(states)
+    labels = frozen = residual
+    frozen_test = test_bound = residual_bound = 0.0
+    defects, rows = [], []
+    while True:
+        norms = ((residual - frozen).norm(), residual_bound, residual.norm(), frozen.norm())
+        statistics = (labels @ (labels - residual), labels @ (labels - frozen), test, frozen_test)
+        rows.append([float(value) for value in (*statistics, test_bound, *norms)])
+        if (state := next(states, None)) is None:
+            break
+        defects.append(float((state[0] - residual + lr * kernel(residual)).norm()))
+        slip = state[1] - test - lr * float(test_direction @ residual)
+        test_bound += abs(slip) + lr * float(test_direction.norm()) * residual_bound
+        residual_bound = growth * residual_bound + defects[-1]
+        frozen_test += lr * float(test_direction @ frozen)
+        frozen = frozen - lr * kernel(frozen)
+        residual, test = state
+    columns = torch.tensor(rows, dtype=torch.float64).T
+    train_bound = _carried(torch.tensor([*defects, math.nan], dtype=torch.float64), columns[-1])
+    return Posteriori(columns[0], columns[1], train_bound, *columns[2:])
+
+
+class DriftBound(NamedTuple):
+    """Bounds on ‖r − r̃‖, |T_train − T̃_train| and |T_test − T̃_test| at each step."""
+
+    residual: Tensor
+    train: Tensor
+    test: Tensor
+
+
+def drift_bound(
+    run: Posteriori, drifts: Tensor, test_drifts: Tensor, test_norm: float, lr: float
+) -> DriftBound:
+    """The same gaps, bounded by the kernel's drift, which shows their cause.
+
+    These are integrals that hold for gradient flow. Sums over the steps only approximate them,
+    and only for full batches.
+
+    Args:
+        run: From `a_posteriori_bound`.
+        drifts: ‖A_k − A‖ in operator norm, at each step.
+        test_drifts: ‖g_k − g‖ at each step.
+        test_norm: ‖g‖.
+        lr: η.
+    """
+    defects, ones = lr * drifts * run.residual_norm, torch.ones_like(drifts)
+    residual = _carried(defects, ones)
+    test = _carried(lr * (test_drifts * run.residual_norm + test_norm * residual), ones)
+    return DriftBound(residual, _carried(defects, run.frozen_norm), test)
+
+
+def _carried(defects: Tensor, decay: Tensor) -> Tensor:
+    """Σ_{k<S} decay[S − 1 − k]·defects[k] for each S; the last defect is not used."""
+    sums = np.convolve(np.append(0.0, defects[:-1].numpy()), decay.numpy())
+    return torch.from_numpy(sums[: len(decay)])
