@@ -27,15 +27,23 @@ class Unknown(nn.Module):
         return self.body(rows)
 
 
-def contraction(network: nn.Module, rows: torch.Tensor) -> torch.Tensor:
-    """The tutorial's method, but taking the Jacobian once where it takes it for each argument."""
-    parameters = {name: value.detach() for name, value in network.named_parameters()}
-
+def jacobian(network: nn.Module, rows: torch.Tensor) -> list[torch.Tensor]:
     def f(values, row):
         return functional_call(network, values, (row[None],)).sum()
 
-    jacobian = vmap(jacrev(f), (None, 0))(parameters, rows)
-    return sum(block.flatten(1) @ block.flatten(1).T for block in jacobian.values())
+    parameters = {name: value.detach() for name, value in network.named_parameters()}
+    return [block.flatten(1) for block in vmap(jacrev(f), (None, 0))(parameters, rows).values()]
+
+
+def tutorial(network: nn.Module, rows: torch.Tensor) -> torch.Tensor:
+    """The tutorial's method: the Jacobian at each of the two arguments, then their contraction."""
+    pairs = zip(jacobian(network, rows), jacobian(network, rows), strict=True)
+    return sum(first @ second.T for first, second in pairs)
+
+
+def one_jacobian(network: nn.Module, rows: torch.Tensor) -> torch.Tensor:
+    """A tougher peer, which knows that the two arguments are the same rows."""
+    return sum(block @ block.T for block in jacobian(network, rows))
 
 
 def seconds(function, *arguments, repeats: int) -> float:
@@ -46,15 +54,15 @@ def seconds(function, *arguments, repeats: int) -> float:
 
 
 def compare(name: str, network: nn.Module, rows: torch.Tensor, repeats: int) -> None:
-    expected = contraction(network, rows)
+    expected = one_jacobian(network, rows)
     assert (empirical_ntk(network, rows) - expected).norm() < 1e-4 * expected.norm()
-    rounds = [
-        [seconds(each, network, rows, repeats=repeats) for each in (contraction, empirical_ntk)]
-        for _ in range(7)
-    ]
-    slow, fast = (1e3 * statistics.median(times) for times in zip(*rounds, strict=True))
-    ratio = statistics.median(a / b for a, b in rounds)
-    print(f"{name:42} {slow:8.2f} ms {fast:7.2f} ms {ratio:6.1f}x", flush=True)
+    methods = (empirical_ntk, tutorial, one_jacobian)
+    rounds = [[seconds(each, network, rows, repeats=repeats) for each in methods] for _ in range(5)]
+    ours = 1e3 * statistics.median(times[0] for times in rounds)
+    ratios = [statistics.median(times[peer] / times[0] for times in rounds) for peer in (1, 2)]
+    print(
+        f"{name:40} {ours:6.2f} ms, {ratios[0]:5.1f}x the tutorial, {ratios[1]:5.1f}x one Jacobian"
+    )
 
 
 def lanczos() -> None:
@@ -62,9 +70,8 @@ def lanczos() -> None:
     start = time.perf_counter()
     values, _ = NTKOperator(PairedMLP([20]).double(), train.rows, train.measure).eigenpairs(50)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    print(
-        f"top 50 of 50,000 rows, {values[0]:.3g} to {values[-1]:.3g}: {time.perf_counter() - start:.1f} s, {peak:.2f} GB"
-    )
+    elapsed = time.perf_counter() - start
+    print(f"top {len(values)} eigenvalues at {len(train):,} rows: {elapsed:.1f} s, {peak:.2f} GB")
 
 
 def main() -> None:
@@ -72,8 +79,10 @@ def main() -> None:
     torch.manual_seed(0)
     lanczos()  # First, so that the peak memory is its own.
     wide = nn.Sequential(nn.Linear(784, 512), nn.ReLU(), nn.Linear(512, 1))
+    narrow = nn.Sequential(nn.Linear(20, 120), nn.ReLU(), nn.Linear(120, 1))
     for name, network, rows, repeats in [
         ("20→120, 256 rows", PairedMLP([20]), torch.randn(256, 20), 50),
+        ("20→120 as Sequential", narrow, torch.randn(256, 20), 50),
         ("784→512→1, 512 rows", wide, torch.randn(512, 784), 1),
         ("LeNet-5, 256 rows", lenet5([1, 32, 32], False), torch.rand(256, 1, 32, 32), 1),
     ]:

@@ -70,7 +70,7 @@ def test_fused_scores_are_the_networks(depth):
     network, rows = PairedMLP([2, 3], 10, depth), torch.randn(3000, 2, 3)
     for parameter in network.parameters():
         nn.init.normal_(parameter, std=0.5)
-    assert fused.can_fuse(network, rows)
+    assert fused.is_paired_relu(network) and fused.can_fuse(rows)
     found = score(network, rows).double()
     torch.testing.assert_close(found, network.double()(rows.double()), rtol=1e-5, atol=1e-5)
 

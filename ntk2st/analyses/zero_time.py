@@ -36,6 +36,7 @@ def analyse(run: Run, epsilon: float | None = None) -> Findings:
     values = {
         "epsilon": epsilon,
         "reachable_energy": energies.sum().item(),
+        "energy_error": forecast.energy_error,
         "target_energy": None if norm is None else norm**2,
         "t_lower": t_lower,
         "t_crossing": theory.crossing_time(eigenvalues, energies, epsilon),

@@ -1,9 +1,11 @@
-"""A faster forward pass of the paired ReLU network over many rows on a CPU.
+"""Faster matrix products on a CPU, without gradients.
 
-Tracking scores tens of thousands of rows at every step, and little else takes time. oneDNN applies
-the bias and the ReLU while a block of the product is still in registers, and has wide kernels for
-processors on which torch's default BLAS has none: about three times faster in all.
+oneDNN has wide kernels for processors on which torch's default BLAS has none, and applies a bias
+and a ReLU while a block of the product is still in registers: two to three times faster in all.
 """
+
+from functools import cache
+from typing import TypeGuard
 
 import torch
 from torch import Tensor, nn
@@ -11,20 +13,44 @@ from torch import Tensor, nn
 from ntk2st.networks.paired import PairedMLP
 
 _MIN_ROWS = 1024
+_MIN_PRODUCTS = 1 << 20
 # The operator behind torch.compile's own linear layers. Builds without oneDNN lack it.
 _AVAILABLE = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
-def can_fuse(network: nn.Module, rows: Tensor) -> bool:
-    """Whether `fused_scores` applies, and pays."""
+@cache
+def reuse_freed_memory() -> None:
+    """Stop glibc from handing temporaries back to the system, only to fault them in again.
+
+    It keeps blocks up to the size of the largest that it has seen freed, and at most 32 MB. So
+    free one of about that size. It is never touched, and costs nothing.
+    """
+    torch.empty(30 << 20, dtype=torch.uint8)
+
+
+def inner_products(first: Tensor, second: Tensor) -> Tensor:
+    """``first @ second.T``, for matrices that need no gradient."""
+    if _suits(first) and first.numel() * len(second) >= _MIN_PRODUCTS:
+        return torch.ops.mkldnn._linear_pointwise(first, second, None, "none", [], "")
+    return first @ second.T
+
+
+def _suits(rows: Tensor) -> bool:
+    return _AVAILABLE and rows.is_cpu and rows.dtype == torch.float32
+
+
+def is_paired_relu(network: nn.Module) -> TypeGuard[PairedMLP]:
+    """Whether this is a `PairedMLP` with ReLU, and no hook that going round it would skip."""
     return (
-        _AVAILABLE
-        and type(network) is PairedMLP
+        type(network) is PairedMLP
         and type(network.plus[1]) is nn.ReLU
-        and rows.is_cpu
-        and rows.dtype == torch.float32
-        and len(rows) >= _MIN_ROWS
+        and not any(each._forward_hooks or each._forward_pre_hooks for each in network.modules())
     )
+
+
+def can_fuse(rows: Tensor) -> bool:
+    """Whether `fused_scores` takes these rows, and pays."""
+    return _suits(rows) and len(rows) >= _MIN_ROWS
 
 
 def fused_scores(network: PairedMLP, rows: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from ntk2st.errors import InputError
-from ntk2st.networks.fused import can_fuse, fused_scores
+from ntk2st.networks.fused import can_fuse, fused_scores, is_paired_relu, reuse_freed_memory
 from ntk2st.seeding import kept_random_state
 
 _CHUNK_ACTIVATIONS = 1 << 20
@@ -52,7 +52,7 @@ def as_rows(rows: Any, name: str) -> Tensor:
         raise TypeError(f"{name} must be an array of numbers: {error}") from None
     if tensor.ndim == 0 or len(tensor) == 0:
         raise InputError(f"{name} has no rows")
-    if not tensor.isfinite().all():
+    if not math.isfinite(tensor.sum()) and not tensor.isfinite().all():  # The sum is quicker.
         raise InputError(f"{name} holds NaN or inf")
     return tensor
 
@@ -78,9 +78,8 @@ class Scorer:
     def __init__(self, network: nn.Module) -> None:
         self.network, self.plain = network, is_plain(network)
         self.width = max((len(part) for part in network.parameters() if part.ndim), default=1)
-        # glibc returns freed blocks to the system, and faults them in again at the next call, up
-        # to the size of the largest block that it has seen freed. This untouched one raises that.
-        torch.empty(30 << 20, dtype=torch.uint8)
+        self.paired_relu = is_paired_relu(network)
+        reuse_freed_memory()
 
     def __call__(self, rows: Tensor) -> Tensor:
         """The score of each row, ``(n,)``, for rows that went through `as_input`."""
@@ -91,7 +90,7 @@ class Scorer:
             return torch.cat([self._chunk(chunk) for chunk in chunks])
 
     def _chunk(self, rows: Tensor) -> Tensor:
-        if can_fuse(self.network, rows):
+        if self.paired_relu and can_fuse(rows):
             return fused_scores(self.network, rows)  # type: ignore[arg-type]
         return one_per_row(self.network(rows.clone()), len(rows))
 

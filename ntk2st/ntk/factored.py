@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ntk2st.networks.shallow import as_shallow, with_ones
 from ntk2st.ntk.features import Features, Layout, LayoutMismatch, Outer
 from ntk2st.ntk.jacobian import vectorised
 from ntk2st.ntk.tape import Call, record
@@ -60,6 +61,14 @@ def factored(
     return Features(outers, dense, layout)
 
 
+def shallow_features(network: nn.Module, rows: Tensor) -> Features:
+    """The same for a network that `is_shallow`, in closed form."""
+    weights, inputs = as_shallow(network), with_ones(rows.flatten(1))
+    units = (inputs @ weights.hidden.T).relu_()
+    outer = Outer(inputs, units.sign().mul_(weights.readout))
+    return Features([outer], with_ones(units), Layout([], []))
+
+
 def _stays_factored(call: Call) -> bool:
     """Whether the call is linear on one vector a row, and its factors beat their product."""
     weight = call.weight
@@ -70,7 +79,7 @@ def _stays_factored(call: Call) -> bool:
 def _outer(inputs: Tensor, with_bias: bool, calls: list[Call]) -> Outer:
     inputs = inputs.detach().flatten(1)
     gradients = torch.cat([call.gradients.flatten(1) for call in calls], dim=1)
-    return Outer(F.pad(inputs, (0, 1), value=1.0) if with_bias else inputs, gradients)
+    return Outer(with_ones(inputs) if with_bias else inputs, gradients)
 
 
 def _multiplied_out(parameter: Tensor | None, calls: list[Call]) -> Tensor:

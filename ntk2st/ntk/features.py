@@ -7,6 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ntk2st.networks.fused import inner_products
+
 
 class Outer(NamedTuple):
     """Linear layers on one input, whose gradient on a row is the outer product of two vectors.
@@ -70,9 +72,9 @@ class Features:
         """The kernel between these rows and the other's, ``(n, m)``."""
         if self.layout != other.layout:
             raise LayoutMismatch
-        kernel = self.dense @ other.dense.T
+        kernel = inner_products(self.dense, other.dense)
         for own, theirs in zip(self.outers, other.outers, strict=True):
-            kernel.addcmul_(own.inputs @ theirs.inputs.T, own.gradients @ theirs.gradients.T)
+            kernel.addcmul_(*map(inner_products, own, theirs))
         return kernel
 
     def diagonal(self) -> Tensor:

@@ -9,8 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from ntk2st.errors import InputError
+from ntk2st.networks.fused import reuse_freed_memory
 from ntk2st.networks.scoring import is_plain, observing, one_per_row
-from ntk2st.ntk.factored import factored
+from ntk2st.networks.shallow import is_shallow
+from ntk2st.ntk.factored import factored, shallow_features
 from ntk2st.ntk.features import Features, Layout, LayoutMismatch
 from ntk2st.ntk.jacobian import gradient, row_by_row, vectorised
 
@@ -36,7 +38,8 @@ class Gradients:
                 network = deepcopy(network)
             parameters = list(network.parameters())
         self.network, self.plain, self.may_factor = network, is_plain(network), True
-        self.max_dense = math.inf
+        self.shallow, self.max_dense = is_shallow(network), math.inf
+        reuse_freed_memory()
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
         if not self.parameters:
             raise InputError("the network has no trainable parameter, so it has no kernel")
@@ -45,6 +48,8 @@ class Gradients:
 
     def __call__(self, rows: Tensor) -> Features:
         """The gradients on rows that went through `as_input`."""
+        if self.shallow and not torch.is_autocast_enabled(rows.device.type):
+            return shallow_features(self.network, rows)
         with self.differentiating(rows.device):
             if self.plain and self.may_factor:
                 return factored(self.network, self.parameters, rows.clone(), self.max_dense)

@@ -40,7 +40,7 @@ def empirical_ntk(
 
 
 class Gram:
-    """Computes kernel matrices at a network's current weights, on rows like those it planned for."""
+    """Kernel matrices at a network's current weights, on rows like those it was planned for."""
 
     def __init__(self, gradients: Gradients, rows: Tensor, budget: float = DEFAULT_BUDGET) -> None:
         self.gradients, self.budget = gradients, budget

@@ -47,12 +47,14 @@ class Forecast:
         coefficients: c_ℓ, the mean of u_ℓ on P minus that on Q. Its square is biased upward.
         energies: c_ℓ² less its sampling variance, which estimates ⟨u_ℓ, f*⟩² and averages zero
             when p = q. It can be negative.
+        energy_error: The standard error of the sum of the energies.
     """
 
     eigenvalues: Tensor
     eigenfunctions: Eigenfunctions
     coefficients: Tensor
     energies: Tensor
+    energy_error: float
 
 
 def forecast(
@@ -90,7 +92,9 @@ def forecast(
     # Each mode's two mean squares sum to 1, which leaves this for var_p/n + var_q/n.
     variance = (1 - on_x.square() - on_y.square()) / max(1, samples.n_x - 1)
     functions = Eigenfunctions(network, chosen.rows, features.weights @ whitening)
-    return Forecast(eigenvalues, functions, on_x - on_y, (on_x - on_y).square() - variance)
+    energies = (on_x - on_y).square() - variance
+    error = (2 * variance.square() + 4 * variance * energies).sum().clamp(min=0).sqrt().item()
+    return Forecast(eigenvalues, functions, on_x - on_y, energies, error)
 
 
 def _moments(features: Eigenfunctions, rows: Tensor) -> tuple[Tensor, Tensor]:

@@ -34,11 +34,12 @@ def panels(findings: Findings, metrics: pd.DataFrame) -> list[Panel]:
         "The first steps of the run, and full-batch descent on the same rows with the kernel "
         f"frozen. The learning rate times the top eigenvalue is {text(step)}, {stability}."
     )
+    outcome = "held at every step" if values["holds"] else "FAILED"
     second = (
-        f"The bound is built from each step's measured defect, and {'held' if values['holds'] else 'FAILED'} "
-        f"at every step. At the end T_train is {text(values['train_gap'])} from the frozen kernel's, "
-        f"and the bound is {text(values['train_bound'])}. Minibatch noise counts as a defect, so "
-        "it is tight only on full batches."
+        f"The bound is built from each step's measured defect, and {outcome}. At the end T_train "
+        f"is {text(values['train_gap'])} from the frozen kernel's, and the bound is "
+        f"{text(values['train_bound'])}. Minibatch noise counts as a defect, so it is tight only "
+        "on full batches."
     )
     return [
         Panel("Beside the frozen kernel", first, beside),

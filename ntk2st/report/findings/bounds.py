@@ -11,9 +11,9 @@ def panels(findings: Findings, metrics: pd.DataFrame) -> list[Panel]:
     caption = (
         f"At t = {shown['time']} and ε = {shown['epsilon']}, with L1 = {shown['l1']}, "
         f"L2 = {shown['l2']} and F = {shown['f_star_norm']}; the weights had moved "
-        f"{shown['weight_distance']}. L1 and L2 are maxima over some rows, not certificates, and L2 "
-        "is infinite for ReLU. The finite-sample guarantees, from Prop. 5.11 on and except Thms 6.2 "
-        "and 6.3, are vacuous for every network and any number of rows. What does work is the "
+        f"{shown['weight_distance']}. L1 and L2 are maxima over some rows, not certificates, and "
+        "L2 is infinite for ReLU. The finite-sample guarantees, from Prop. 5.11 on and except Thms "
+        "6.2 and 6.3, are vacuous for every network and any number of rows. What does work is the "
         "a-posteriori bound (theory=a_posteriori) and measured crossing times (theory=crossings)."
     )
     return [

@@ -30,7 +30,7 @@ def _detection(findings: Findings, metrics: pd.DataFrame) -> Panel:
     values, curves = findings.values, findings.tables["curves"]
     figure, axes = canvas(TIME, "statistic T")
     measured, name = measured_statistic(metrics)
-    curve(axes, metrics["time"], measured, f"measured ({name})", color=GREEN)
+    curve(axes, metrics["time"], measured, name, color=GREEN)
     curve(axes, curves["time"], curves["zero_time"], "zero-time NTK", color=ORANGE)
     axes.axhline(values["epsilon"], color=GREY, linewidth=1, label="threshold ε")
     marks = [("t_lower", "t2*", ":"), ("t_crossing", "t(ε)", "-"), ("t_upper", "t1*", "--")]
@@ -38,16 +38,15 @@ def _detection(findings: Findings, metrics: pd.DataFrame) -> Panel:
         if values[key] <= 1.5 * curves["time"][-1]:
             axes.axvline(values[key], color=INK, linestyle=style, linewidth=0.9, label=label)
     if values["t_measured"] is not None and math.isfinite(values["t_measured"]):
-        axes.plot(
-            values["t_measured"], values["epsilon"], "o", color=RED, label="measured crossing"
-        )
+        axes.plot(values["t_measured"], values["epsilon"], "o", color=RED, label="crossing")
     legend(axes)
 
-    caption = f"The initial kernel can reach T = {text(values['reachable_energy'])} in all, "
+    caption = f"The initial kernel can reach T = {text(values['reachable_energy'])} ± {values['energy_error']:.1g} in all, "
     if math.isfinite(values["t_upper"]):
         caption += (
             f"and passes ε = {text(values['epsilon'])} at t = {text(values['t_crossing'])}, "
-            f"between the bounds t2* = {text(values['t_lower'])} and t1* = {text(values['t_upper'])}."
+            f"between the bounds t2* = {text(values['t_lower'])} and "
+            f"t1* = {text(values['t_upper'])}."
         )
     else:
         caption += f"so it never passes ε = {text(values['epsilon'])}."
