@@ -14,6 +14,8 @@ defaults:
 
 replicate: 0  # which independent repetition under this seed
 batch_size: 50  # null for full batches
+loss: squared  # or logistic
+kernel: trained  # or frozen, which trains the network's linearisation
 
 test:
   alpha: 0.05

@@ -9,15 +9,24 @@ if TYPE_CHECKING:
     from ntk2st.api import two_sample_test
     from ntk2st.networks import antisymmetric
     from ntk2st.ntk import empirical_ntk
+    from ntk2st.power import power_study
     from ntk2st.result import TwoSampleResult
 
-__all__ = ["TwoSampleResult", "antisymmetric", "empirical_ntk", "theory", "two_sample_test"]
+__all__ = [
+    "TwoSampleResult",
+    "antisymmetric",
+    "empirical_ntk",
+    "power_study",
+    "theory",
+    "two_sample_test",
+]
 
 # Names load on first use, so that `ntk2st --help` does not wait for torch.
 _HOMES = {
     "TwoSampleResult": "ntk2st.result",
     "antisymmetric": "ntk2st.networks",
     "empirical_ntk": "ntk2st.ntk",
+    "power_study": "ntk2st.power",
     "two_sample_test": "ntk2st.api",
 }
 

@@ -11,7 +11,7 @@ from ntk2st.result import TwoSampleResult
 from ntk2st.seeding import Seed
 from ntk2st.stats import PermutationTest
 
-_METHODS = {"auto": split_test, "split": split_test}
+METHODS = {"auto": split_test, "split": split_test}
 
 
 def two_sample_test(
@@ -51,9 +51,9 @@ def two_sample_test(
         >>> two_sample_test(x, y + 1).reject
         True
     """
-    check_choice("method", method, _METHODS)
+    check_choice("method", method, METHODS)
     test, streams = PermutationTest(alpha, n_permutations, alternative), Seed(seed)
     # The caller may be inside no_grad, inference mode or autocast.
     with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
         samples, columns = as_samples(x, y)
-        return _METHODS[method](samples, columns, test, streams)
+        return METHODS[method](samples, columns, test, streams)

@@ -9,6 +9,7 @@ from ntk2st.errors import InputError, InterruptedRun
 
 _HYDRA_COMMANDS = {
     "train": "one tracked training run; takes Hydra overrides, -m for a sweep",
+    "power": "a power study: many replicate tests over a grid; takes Hydra overrides",
     "spectrum": "the spectrum of a network's NTK on a set of images; takes Hydra overrides",
 }
 
@@ -48,7 +49,9 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in _HYDRA_COMMANDS.items():
         commands.add_parser(name, help=summary)
-    report = commands.add_parser("report", help="draw report.html again from a run's folder")
+    report = commands.add_parser(
+        "report", help="draw report.html again from a run, a study or a sweep"
+    )
     report.add_argument("folder", type=Path)
     return parser
 

@@ -24,6 +24,8 @@ _PRODUCTS = (
     "checkpoints",
     "theory",
     "spectrum.csv",
+    "power.csv",
+    "replicates",
 )
 
 

@@ -2,21 +2,19 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from functools import partial
 
 import torch
 from pytorch_lightning import LightningDataModule, LightningModule
 from torch import Tensor, nn
 
+from ntk2st import stats
 from ntk2st.data.samples import Source
 from ntk2st.errors import check_integer
 from ntk2st.networks.scoring import as_input, is_plain
 from ntk2st.seeding import Seed
-from ntk2st.training import Batch, Batches, batch_loss, check_stable
+from ntk2st.training import PLAIN_SGD, Batch, Batches, batch_loss, check_stable
 
 __all__ = ["TwoSampleData", "TwoSampleModule"]
-
-_PLAIN_SGD = partial(torch.optim.SGD, lr=0.1)
 
 
 class TwoSampleModule(LightningModule):
@@ -27,16 +25,19 @@ class TwoSampleModule(LightningModule):
         optimizer: Makes the optimiser from the parameters. The theory describes plain SGD.
         seed: Fixes the network's own noise, such as dropout, step by step.
         replicate: Which independent repetition under that seed this is.
+        loss: Replaces the squared loss.
     """
 
     def __init__(
         self,
         network: nn.Module,
-        optimizer: Callable[..., torch.optim.Optimizer] = _PLAIN_SGD,
+        optimizer: Callable[..., torch.optim.Optimizer] = PLAIN_SGD,
         seed: int = 0,
         replicate: int = 0,
+        loss: stats.Loss = stats.loss,
     ) -> None:
         super().__init__()
+        self.loss = loss
         self.network, self.make_optimizer, self.seed = network, optimizer, Seed(seed, replicate)
         self._noisy = not is_plain(network)
 
@@ -46,7 +47,7 @@ class TwoSampleModule(LightningModule):
     def training_step(self, batch: Batch) -> Tensor:
         noise = self.seed.global_stream("noise", self.global_step, self.device)
         with noise if self._noisy else nullcontext():
-            loss = batch_loss(self.network, batch)
+            loss = batch_loss(self.network, batch, self.loss)
         check_stable(loss.item(), self.global_step)
         return loss
 

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
+from ntk2st import stats
 from ntk2st.data.samples import Samples, Source
+from ntk2st.errors import check_integer
+from ntk2st.networks.frozen import Linearised
 from ntk2st.seeding import Seed
-from ntk2st.stats import PermutationTest
 
 
 @dataclass(frozen=True)
@@ -22,18 +24,27 @@ class Protocol:
         optimizer: Makes an optimiser from parameters.
         batch_size: Rows in a batch; None for all of them.
         test: The level, and the permutations.
+        loss: What training minimises.
+        frozen: Train the network's linearisation, whose kernel never moves.
     """
 
     source: Source
     model: Callable[..., nn.Module]
     optimizer: Callable[..., torch.optim.Optimizer]
     batch_size: int | None
-    test: PermutationTest
+    test: stats.PermutationTest
+    loss: stats.Loss = stats.loss
+    frozen: bool = False
+
+    def __post_init__(self) -> None:
+        if self.batch_size is not None:
+            check_integer("batch_size", self.batch_size, 1)
 
     def network(self, train: Samples, seed: Seed, **changes: object) -> nn.Module:
         """The initial network under this seed, for rows like these."""
         with seed.global_stream("weights"):
-            return self.model(shape=tuple(train.rows.shape[1:]), **changes)
+            network = self.model(shape=tuple(train.rows.shape[1:]), **changes)
+        return Linearised(network) if self.frozen else network
 
     @property
     def learning_rate(self) -> float:
@@ -41,7 +52,7 @@ class Protocol:
 
     @property
     def is_plain_sgd(self) -> bool:
-        """Whether training is the gradient descent that the theory describes."""
+        """Whether training steps along the gradient alone, as the theory assumes."""
         optimizer = self._sample_optimizer()
         extras = any(
             optimizer.defaults.get(key) for key in ("momentum", "weight_decay", "maximize")

@@ -1,5 +1,6 @@
 """Independent random streams from one seed."""
 
+import threading
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ import torch
 
 from ntk2st.errors import check_integer
 
+_LENDING = threading.RLock()  # All threads share the global generators.
 _CPU = torch.device("cpu")
 
 
@@ -53,12 +55,13 @@ class Seed:
 @contextmanager
 def kept_random_state(device: torch.device = _CPU) -> Iterator[None]:
     """Undo whatever the block draws from torch's global generators for the CPU and ``device``."""
-    state = torch.get_rng_state()
     backend = None if device.type == "cpu" else torch.get_device_module(device)
-    device_state = backend.get_rng_state(device) if backend else None
-    try:
-        yield
-    finally:
-        torch.set_rng_state(state)
-        if backend:
-            backend.set_rng_state(device_state, device)
+    with _LENDING:
+        state = torch.get_rng_state()
+        device_state = backend.get_rng_state(device) if backend else None
+        try:
+            yield
+        finally:
+            torch.set_rng_state(state)
+            if backend:
+                backend.set_rng_state(device_state, device)

@@ -5,13 +5,14 @@ of P, the rest to the sample of Q. Leading axes are independent networks or mome
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import combinations, islice
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ntk2st.errors import InputError, check_between, check_choice, check_integer
@@ -49,6 +50,15 @@ def loss(scores: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
     return (weights * (scores - targets).square()).mean(-1)
 
 
+def logistic_loss(scores: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    """The logistic loss, for ablations, scaled to the slope and curvature of `loss` at zero."""
+    return (2 * weights * torch.nn.functional.softplus(-2 * targets * scores)).mean(-1)
+
+
+Loss = Callable[[Tensor, Tensor, Tensor], Tensor]
+LOSSES: dict[str, Loss] = {"squared": loss, "logistic": logistic_loss}
+
+
 def statistic(scores: Tensor, n_x: int) -> Tensor:
     """T, the mean score on P minus the mean score on Q.
 
@@ -71,6 +81,15 @@ def pvalue(observed: Tensor, null: Tensor, tolerance: Tensor | float = 0.0) -> T
         raise InputError("the statistic is NaN or infinite, so there is no p-value")
     at_least = (null >= (observed - tolerance).unsqueeze(-1)).sum(-1)
     return (1 + at_least).double() / (1 + null.shape[-1])
+
+
+def rate_interval(successes: ArrayLike, trials: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """The exact 95% interval of Clopper and Pearson for a rejection rate."""
+    from scipy.special import betaincinv
+
+    k, n = np.asarray(successes), np.asarray(trials)
+    low, high = betaincinv(k, n - k + 1, 0.025), betaincinv(k + 1, n - k, 0.975)
+    return np.where(k == 0, 0.0, low), np.where(k == n, 1.0, high)
 
 
 class Permuted(NamedTuple):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -15,6 +16,7 @@ from ntk2st.seeding import Seed
 
 # The loss starts at 1. Far above that, a network either overflows or loses all its ReLU units.
 DIVERGED_LOSS = 1e6
+PLAIN_SGD = partial(torch.optim.SGD, lr=0.1)
 
 
 class Batch(NamedTuple):
@@ -64,10 +66,9 @@ def epoch_order(n: int, epoch: int, seed: Seed) -> Tensor:
     return torch.from_numpy(seed.generator("batches", epoch).permutation(n))
 
 
-def batch_loss(network: nn.Module, batch: Batch) -> Tensor:
+def batch_loss(network: nn.Module, batch: Batch, loss: stats.Loss = stats.loss) -> Tensor:
     """The loss of the network on a batch."""
-    scores = one_per_row(network(batch.rows), len(batch.rows))
-    return stats.loss(scores, batch.targets, batch.weights)
+    return loss(one_per_row(network(batch.rows), len(batch.rows)), batch.targets, batch.weights)
 
 
 def check_stable(loss: float, step: int) -> None:
@@ -84,12 +85,13 @@ def fit(
     optimizer: torch.optim.Optimizer,
     batches: Callable[[int], Batch],
     steps: int,
+    loss: stats.Loss = stats.loss,
 ) -> Iterator[int]:
     """Train in place, yielding the number of updates made after each one."""
     for step in range(steps):
-        loss = batch_loss(network, batches(step))
-        check_stable(loss.item(), step)
+        value = batch_loss(network, batches(step), loss)
+        check_stable(value.item(), step)
         optimizer.zero_grad()
-        loss.backward()
+        value.backward()
         optimizer.step()
         yield step + 1

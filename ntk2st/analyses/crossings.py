@@ -36,7 +36,9 @@ def _crossing(run: Run, source: Source, seed: Seed, epsilon: float) -> float:
     network = protocol.network(train, seed)
     batches, scorer = Batches(train, protocol.batch_size, seed), Scorer(network)
     try:
-        for step in fit(network, protocol.optimizer(network.parameters()), batches, run.steps):
+        for step in fit(
+            network, protocol.optimizer(network.parameters()), batches, run.steps, protocol.loss
+        ):
             if stats.statistic(scorer(test.rows), test.n_x) >= epsilon:
                 return step * protocol.learning_rate
     except DivergenceError:

@@ -27,7 +27,9 @@ def analyse(run: Run, batch_size: int = 2000) -> Findings:
     check_integer("batch_size", batch_size, 2, 1_000_000)
     support, batches = _population(run, batch_size)
     network = run.initial().float()
-    steps = fit(network, run.protocol.optimizer(network.parameters()), batches, run.steps)
+    steps = fit(
+        network, run.protocol.optimizer(network.parameters()), batches, run.steps, run.protocol.loss
+    )
     every, rows = math.ceil(max(run.steps, 1) / _POINTS), []
     for step in chain([0], steps):
         if step % every == 0 or step == run.steps:
@@ -61,7 +63,9 @@ def _population(run: Run, batch_size: int) -> tuple[Samples, Callable[[int], Bat
     source = run.protocol.source
     if isinstance(source, Synthetic):
         return run.held_out, lambda step: Batch.of(
-            source.pair(batch_size // 2, run.seed.generator("fresh batches", step))
+            source.instance(run.seed).pair(
+                batch_size // 2, run.seed.generator("fresh batches", step)
+            )
         )
     support = run.train.joined(run.held_out)
     whole = Batch.of(support.with_rows(support.rows.float()))

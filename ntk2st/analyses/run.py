@@ -84,4 +84,10 @@ class Run:
         train = self.train.with_rows(as_input(network, self.train.rows))
         batches = Batches(train, self.protocol.batch_size, self.seed)
         yield 0
-        yield from fit(network, self.protocol.optimizer(network.parameters()), batches, steps)
+        yield from fit(
+            network,
+            self.protocol.optimizer(network.parameters()),
+            batches,
+            steps,
+            self.protocol.loss,
+        )

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
@@ -44,14 +44,19 @@ class Synthetic(ABC):
     def sample(self, n: int, effect: float, generator: np.random.Generator) -> np.ndarray:
         """``n`` rows of Q at this effect size, and so of P at 0, in float32."""
 
+    def instance(self, seed: Seed) -> Self:
+        """The problem itself, or for a random family of problems, this seed's member."""
+        return self
+
     def draw(self, seed: Seed) -> tuple[Samples, Samples]:
-        train = self.pair(self.n_train, seed.generator("train"))
-        return train, self.pair(self.n_test, seed.generator("test"))
+        problem = self.instance(seed)
+        train = problem.pair(self.n_train, seed.generator("train"))
+        return train, problem.pair(self.n_test, seed.generator("test"))
 
     def population(self, seed: Seed) -> Samples | None:
         if self.n_population == 0:
             return None
-        return self.pair(self.n_population, seed.generator("population"))
+        return self.instance(seed).pair(self.n_population, seed.generator("population"))
 
     def pair(self, n: int, generator: np.random.Generator) -> Samples:
         """``n`` fresh rows of each distribution."""

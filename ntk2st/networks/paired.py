@@ -7,7 +7,7 @@ from copy import deepcopy
 import torch
 from torch import Tensor, nn
 
-from ntk2st.errors import InputError, check_integer
+from ntk2st.errors import InputError, check_choice, check_integer
 from ntk2st.networks.activations import activation_named
 
 MAX_PARAMETERS = 1_000_000_000
@@ -37,13 +37,20 @@ class PairedMLP(nn.Module):
         width: Units in each hidden layer, counting both copies.
         depth: Hidden layers.
         activation: A name in `ACTIVATIONS`.
+        zero_output: If false, the two halves are drawn independently: an ordinary start.
     """
 
     def __init__(
-        self, shape: Sequence[int], width: int = 120, depth: int = 1, activation: str = "relu"
+        self,
+        shape: Sequence[int],
+        width: int = 120,
+        depth: int = 1,
+        activation: str = "relu",
+        zero_output: bool = True,
     ) -> None:
         super().__init__()
         check_size(width, depth, math.prod(shape))
+        check_choice("model.zero_output", zero_output, (True, False))
 
         def hidden(inputs: int, outputs: int) -> list[nn.Module]:
             weight = torch.randn(outputs, inputs, dtype=torch.float32) * math.sqrt(2 / width)
@@ -56,7 +63,8 @@ class PairedMLP(nn.Module):
 
         self.shared = nn.Sequential(*shared)
         self.plus = nn.Sequential(*units, _linear(readout))
-        self.minus = nn.Sequential(*deepcopy(units), _linear(-readout))
+        twins = deepcopy(units) if zero_output else hidden(sizes[-1], width // 2)
+        self.minus = nn.Sequential(*twins, _linear(-readout))
         # The network has one output bias. The other stays 0, and only keeps the arithmetic alike.
         del self.minus[-1].bias
         self.minus[-1].register_buffer("bias", torch.zeros(1), persistent=False)

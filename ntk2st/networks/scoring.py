@@ -27,7 +27,9 @@ _PLAIN = {
 def is_plain(network: nn.Module) -> bool:
     """Whether the network has only this package's modules and layers that hold no surprise."""
     kinds = {type(module) for module in network.modules()} - _PLAIN
-    return all(kind.__module__.startswith("ntk2st.") for kind in kinds)
+    return all(
+        kind.__module__.startswith("ntk2st.") and getattr(kind, "is_plain", True) for kind in kinds
+    )
 
 
 @contextmanager
@@ -101,7 +103,13 @@ def score(network: nn.Module, rows: Tensor) -> Tensor:
 
 
 def score_blind(network: nn.Module, rows: Tensor) -> Tensor:
-    """`score` for a permutation test: a row's score cannot depend on where it stands.
+    """`score` for a permutation test, on the CPU; see `blind_order`."""
+    distinct, places = blind_order(rows)
+    return score(network, rows[distinct]).cpu()[places]
+
+
+def blind_order(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Which rows to score, and where each row's score then is, so that position has no effect.
 
     A matrix product rounds its last few rows differently, and position tells the label. So each
     distinct row is scored once, in sorted order.
@@ -109,4 +117,4 @@ def score_blind(network: nn.Module, rows: Tensor) -> Tensor:
     flat = np.ascontiguousarray(rows.flatten(1).cpu().numpy())
     keys = flat.view(np.dtype((np.void, flat[0].nbytes))).ravel()
     _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
-    return score(network, rows[torch.from_numpy(first)]).cpu()[torch.from_numpy(inverse)]
+    return torch.from_numpy(first), torch.from_numpy(inverse)

@@ -1,11 +1,13 @@
 """Antisymmetric initialisation of any architecture."""
 
 import math
+from contextlib import nullcontext
 from copy import deepcopy
 
 from torch import Tensor, nn
 
 from ntk2st.errors import InputError
+from ntk2st.networks.scoring import is_plain
 from ntk2st.seeding import kept_random_state
 
 
@@ -17,10 +19,11 @@ class Antisymmetric(nn.Module):
         self.plus = deepcopy(module)
         self.minus = deepcopy(module)
         self.training = module.training
+        self.plain = is_plain(module)
 
     def forward(self, rows: Tensor) -> Tensor:
         # Both halves get the same input and the same dropout masks, or they would not cancel.
-        with kept_random_state(rows.device):
+        with nullcontext() if self.plain else kept_random_state(rows.device):
             plus = self.plus(rows.clone())
         return (plus - self.minus(rows)) / math.sqrt(2)
 

@@ -11,11 +11,20 @@ from ntk2st.folder import RunFolder
 from ntk2st.protocol import Protocol
 from ntk2st.run.config import Config, blaming, build, factory, flatten
 from ntk2st.run.tracking import Tracker
-from ntk2st.stats import PermutationTest
+from ntk2st.stats import LOSSES, PermutationTest
 
 # Keys that say where and how a run executes, but not what it computes.
 _FREE_ON_RESUME = (
-    *("output_dir", "resume", "logger.", "checkpoint.", "images.download", "images.folder"),
+    *(
+        "output_dir",
+        "resume",
+        "logger.",
+        "checkpoint.",
+        "images.download",
+        "images.folder",
+        "power.memory_budget",
+        "power.chunk",
+    ),
     *("trainer.accelerator", "trainer.devices", "trainer.enable_progress_bar"),
 )
 
@@ -29,7 +38,12 @@ def make_protocol(config: Config) -> Protocol:
         optimizer = factory(config["optimizer"])
         optimizer([nn.Parameter(torch.zeros(1))])  # A bad option fails now, not in training.
     model = partial(build, config, "model")
-    return Protocol(build(config, "data"), model, optimizer, config["batch_size"], test)
+    check_choice("loss", config["loss"], LOSSES)
+    check_choice("kernel", config["kernel"], ("trained", "frozen"))
+    loss, frozen = LOSSES[config["loss"]], config["kernel"] == "frozen"
+    return Protocol(
+        build(config, "data"), model, optimizer, config["batch_size"], test, loss, frozen
+    )
 
 
 def open_folder(config: Config) -> RunFolder:

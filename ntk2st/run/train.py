@@ -51,7 +51,7 @@ def _train(config: Config, folder: RunFolder) -> TwoSampleResult:
     network = protocol.network(data.train, data.seed)
     with blaming("model"):
         score(network, data.train.rows[:2])
-    module = TwoSampleModule(network, protocol.optimizer, *seed)
+    module = TwoSampleModule(network, protocol.optimizer, *seed, protocol.loss)
     logger = RunLogger(folder.metrics, tracker)
     with quiet_lightning():
         trainer = make_trainer(config, folder, logger)

@@ -41,7 +41,8 @@ def _detection(findings: Findings, metrics: pd.DataFrame) -> Panel:
         axes.plot(values["t_measured"], values["epsilon"], "o", color=RED, label="crossing")
     legend(axes)
 
-    caption = f"The initial kernel can reach T = {text(values['reachable_energy'])} ± {values['energy_error']:.1g} in all, "
+    energy = f"{text(values['reachable_energy'])} ± {values['energy_error']:.1g}"
+    caption = f"The initial kernel can reach T = {energy} in all, "
     if math.isfinite(values["t_upper"]):
         caption += (
             f"and passes ε = {text(values['epsilon'])} at t = {text(values['t_crossing'])}, "
@@ -56,7 +57,7 @@ def _detection(findings: Findings, metrics: pd.DataFrame) -> Panel:
             f" The run did at t = {text(when)}." if math.isfinite(when) else " The run did not."
         )
     if not (values["plain_sgd"] and values["starts_at_zero"]):
-        caption += " The theory is for plain SGD from a zero output, which this run is not."
+        caption += " The theory needs plain SGD, the squared loss and a zero start."
     return Panel("When the test detects", caption, figure)
 
 

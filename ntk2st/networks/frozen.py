@@ -1,0 +1,32 @@
+"""A network whose kernel cannot move."""
+
+from copy import deepcopy
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call, jvp
+
+
+class Linearised(nn.Module):
+    """f(x; θ_0) + ∇f(x; θ_0)·δ. Training δ is kernel regression with the initial NTK of f."""
+
+    is_plain = False
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.initial = deepcopy(network)
+        trained = {
+            name: part for name, part in self.initial.named_parameters() if part.requires_grad
+        }
+        self.names = list(trained)
+        self.steps = nn.ParameterList(torch.zeros_like(part) for part in trained.values())
+        self.initial.requires_grad_(False)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        def output(*weights: Tensor) -> Tensor:
+            return functional_call(self.initial, dict(zip(self.names, weights, strict=True)), rows)
+
+        current = dict(self.initial.named_parameters())
+        start = tuple(current[name] for name in self.names)
+        value, change = jvp(output, start, tuple(self.steps))[:2]
+        return value + change

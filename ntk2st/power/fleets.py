@@ -1,0 +1,161 @@
+"""Three ways to train many networks in step, from the fastest to the most general.
+
+Tensors carry a leading axis of replicates. No replicate's values ever reach another, so one that
+overflows leaves the rest as they would have been.
+"""
+
+import typing
+from collections.abc import Sequence
+from copy import deepcopy
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call, stack_module_state, vmap
+
+from ntk2st.networks.scoring import score
+from ntk2st.networks.shallow import as_shallow, is_shallow, with_ones
+from ntk2st.protocol import Protocol
+from ntk2st.seeding import Seed
+from ntk2st.training import Batch, batch_loss
+
+# Optimisers that treat each number alone, and so cannot couple stacked replicates.
+_ELEMENTWISE = (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW, torch.optim.RMSprop)
+
+
+class Fleet(typing.Protocol):
+    """Networks of one architecture, each with its own weights."""
+
+    def encode(self, rows: Tensor) -> Tensor:
+        """Rows ``(replicates, n, ...)`` in the form that the other two methods take."""
+
+    def step(self, batch: Batch, step: int) -> Tensor:
+        """Update each network on its own batch, and return the losses before the update."""
+
+    def scores(self, rows: Tensor) -> Tensor:
+        """Each network's scores on its own rows, ``(replicates, n)``."""
+
+
+def make_fleet(
+    networks: Sequence[nn.Module], protocol: Protocol, seeds: Sequence[Seed], row: Tensor
+) -> Fleet:
+    """The fastest fleet that trains these networks exactly as single runs would."""
+    if is_shallow(networks[0]) and protocol.is_plain_sgd:
+        return ShallowFleet(networks, protocol)
+    if type(protocol.optimizer(networks[0].parameters())) in _ELEMENTWISE and _maps(
+        networks[0], row
+    ):
+        return StackedFleet(networks, protocol)
+    return LoopFleet(networks, protocol, seeds)
+
+
+class ShallowFleet:
+    """The paper's network under plain SGD: four batched products a step, and no autograd graph."""
+
+    def __init__(self, networks: Sequence[nn.Module], protocol: Protocol) -> None:
+        hidden, self.readout, bias = map(torch.stack, zip(*map(as_shallow, networks), strict=True))
+        # With the units along the last axis, every pass runs over contiguous memory.
+        self.hidden, self.bias = hidden.mT.contiguous(), bias[..., None]
+        self.lr, self.loss = protocol.learning_rate, protocol.loss
+
+    def encode(self, rows: Tensor) -> Tensor:
+        return with_ones(rows.flatten(2))
+
+    def step(self, batch: Batch, step: int) -> Tensor:
+        units = torch.bmm(batch.rows, self.hidden).relu_()
+        scores = self._read(units).requires_grad_()
+        losses = self.loss(scores, batch.targets, batch.weights)
+        slopes = torch.autograd.grad(losses.sum(), scores)[0][:, None]
+
+        readout_gradient = torch.bmm(slopes, units)
+        # The gradient of W is Σ slope·x·1[unit is on], times the unit's output weight.
+        pulled = torch.bmm(batch.rows.mT * slopes, units.sign_())
+        self.hidden.addcmul_(pulled, self.readout, value=-self.lr)
+        self.readout.sub_(readout_gradient, alpha=self.lr)
+        self.bias.sub_(slopes.sum(-1, keepdim=True), alpha=self.lr)
+        return losses.detach()
+
+    def scores(self, rows: Tensor) -> Tensor:
+        return self._read(torch.bmm(rows, self.hidden).relu_())
+
+    def _read(self, units: Tensor) -> Tensor:
+        return torch.baddbmm(self.bias, self.readout, units.mT)[:, 0]
+
+
+class StackedFleet:
+    """Any network that ``vmap`` accepts, with the replicates' parameters stacked."""
+
+    def __init__(self, networks: Sequence[nn.Module], protocol: Protocol) -> None:
+        self.template, self.loss = networks[0], protocol.loss
+        self.state = stack_module_state(list(networks))
+        self.optimizer = protocol.optimizer(list(self.state[0].values()))
+
+    def encode(self, rows: Tensor) -> Tensor:
+        return rows
+
+    def step(self, batch: Batch, step: int) -> Tensor:
+        losses = self.loss(self._forward(batch.rows), batch.targets, batch.weights)
+        self.optimizer.zero_grad()
+        losses.sum().backward()  # A mean would divide the learning rate.
+        self.optimizer.step()
+        return losses.detach()
+
+    def scores(self, rows: Tensor) -> Tensor:
+        self.template.eval()
+        with torch.no_grad():
+            scores = self._forward(rows.clone())
+        self.template.train()
+        return scores
+
+    def _forward(self, rows: Tensor) -> Tensor:
+        scores = vmap(lambda state, x: functional_call(self.template, state, x))(self.state, rows)
+        return scores.reshape(rows.shape[:2])
+
+
+class LoopFleet:
+    """One network after another: for dropout, recurrence, or an optimiser that looks across."""
+
+    def __init__(
+        self, networks: Sequence[nn.Module], protocol: Protocol, seeds: Sequence[Seed]
+    ) -> None:
+        self.networks, self.seeds, self.loss = networks, seeds, protocol.loss
+        self.optimizers = [protocol.optimizer(network.parameters()) for network in networks]
+
+    def encode(self, rows: Tensor) -> Tensor:
+        return rows
+
+    def step(self, batch: Batch, step: int) -> Tensor:
+        return torch.stack(
+            [
+                self._one(index, Batch(*(part[index] for part in batch)), step)
+                for index in range(len(self.seeds))
+            ]
+        )
+
+    def scores(self, rows: Tensor) -> Tensor:
+        return torch.stack([score(*pair) for pair in zip(self.networks, rows, strict=True)])
+
+    def _one(self, index: int, batch: Batch, step: int) -> Tensor:
+        optimizer = self.optimizers[index]
+
+        def closure() -> Tensor:
+            with self.seeds[index].global_stream("noise", step, batch.rows.device):
+                loss = batch_loss(self.networks[index], batch, self.loss)
+            optimizer.zero_grad()
+            loss.backward()
+            return loss.detach()
+
+        return torch.as_tensor(optimizer.step(closure))  # type: ignore[call-overload]
+
+
+def _maps(network: nn.Module, row: Tensor) -> bool:
+    """Whether ``vmap`` takes the network in training mode, and reaches all its parameters."""
+    trial = deepcopy(network)
+    state = stack_module_state([trial])
+    try:
+        output = vmap(lambda own, x: functional_call(trial, own, x))(
+            state, torch.stack([row, row])[None]
+        )
+        output.sum().backward()
+    except RuntimeError:
+        return False
+    return all(parameter.grad is None for parameter in trial.parameters())

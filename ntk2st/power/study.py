@@ -1,0 +1,200 @@
+"""Divide a study into chunks, and run them on the CPU's threads or on a GPU."""
+
+import math
+from collections.abc import Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from threading import Event
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from ntk2st.api import METHODS, two_sample_test
+from ntk2st.data.samples import null_of
+from ntk2st.errors import InputError, check_between, check_choice, check_integer
+from ntk2st.networks.scoring import is_plain, score
+from ntk2st.power.grid import Cell
+from ntk2st.power.replicates import Hardware, Outcomes, Stopped, run_replicates
+from ntk2st.protocol import Protocol
+from ntk2st.seeding import Seed
+
+MAX_REPLICATES = 1_000_000
+_CPU_BUDGET = 1 << 30
+_CACHED_ACTIVATIONS = 600_000  # Numbers in one layer of a chunk, on a CPU.
+_MAX_CPU_CHUNK = 128
+
+
+class Job(NamedTuple):
+    """Replicates ``start`` to ``stop`` of one cell, under the alternative or under the null."""
+
+    cell: int
+    null: bool
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class Study:
+    """Everything that defines a power study, and how to spend the machine on it.
+
+    Attributes:
+        cells: The grid.
+        epochs: When to test, ascending.
+        replicates: Tests in each cell.
+        seed: With the replicate's number, it fixes data, weights, batches and permutations.
+        level: Also run each cell with both samples drawn from the first distribution.
+        method: ``"split"`` is the protocol's own network. Any other method of `two_sample_test`
+            runs with its own defaults, on the training and test rows together.
+        hardware: The device and the dtype.
+        memory_budget: Bytes for all the chunks in flight; 1 GB, or half a GPU's free memory.
+        chunk: Replicates to train at once; sized to the cache and the budget if None.
+    """
+
+    cells: Sequence[Cell]
+    epochs: Sequence[float]
+    replicates: int
+    seed: int
+    level: bool
+    method: str
+    hardware: Hardware
+    memory_budget: float | None = None
+    chunk: int | None = None
+
+    def __post_init__(self) -> None:
+        check_integer("replicates", self.replicates, 1, MAX_REPLICATES)
+        check_integer("seed", self.seed, 0)
+        check_choice("level", self.level, (True, False))
+        check_choice("method", self.method, METHODS)
+        if self.epochs[0] < 0:
+            raise InputError(f"epochs must not be negative, got {self.epochs[0]}")
+        if self.memory_budget is not None:
+            check_between("memory_budget", self.memory_budget, 0)
+        if self.chunk is not None:
+            check_integer("chunk", self.chunk, 1)
+
+    @property
+    def parts(self) -> list[tuple[int, bool]]:
+        """Each cell's number, with False for its alternative and True for its null."""
+        hypotheses = (False, True) if self.level else (False,)
+        return [(cell, null) for cell in range(len(self.cells)) for null in hypotheses]
+
+    def jobs(self, done: Sequence[Job] = (), processes: int = 1) -> list[Job]:
+        """Chunks that cover what ``done`` does not, evenly enough to keep every thread busy."""
+        missing = {part: np.ones(self.replicates, dtype=bool) for part in self.parts}
+        for job in done:
+            missing[job.cell, job.null][job.start : job.stop] = False
+        jobs, lanes = [], self._workers * processes
+        for (cell, null), todo in missing.items():
+            edges = np.flatnonzero(np.diff(todo, prepend=False, append=False)).tolist()
+            for start, stop in zip(edges[::2], edges[1::2], strict=True):
+                count = min(
+                    stop - start, lanes * math.ceil((stop - start) / self._chunks[cell] / lanes)
+                )
+                cuts = np.linspace(start, stop, count + 1).round().astype(int).tolist()
+                jobs += [Job(cell, null, *span) for span in pairwise(cuts)]
+        return jobs
+
+    def run(self, jobs: Sequence[Job]) -> Generator[tuple[Job, Outcomes], None, None]:
+        """Each job's outcomes, as it finishes. Close the iterator to stop the rest."""
+        workers, threads, stop = self._workers, torch.get_num_threads(), Event()
+        # A thread for each chunk beats several threads in each small product.
+        torch.set_num_threads(max(1, threads // workers))
+        pool = ThreadPoolExecutor(workers)
+        try:
+            futures = {pool.submit(self._outcomes, job, stop): job for job in jobs}
+            for future in as_completed(futures):
+                yield futures.pop(future), future.result()
+        finally:
+            stop.set()
+            pool.shutdown(cancel_futures=True)
+            torch.set_num_threads(threads)
+
+    def _outcomes(self, job: Job, stop: Event) -> Outcomes:
+        protocol = self.cells[job.cell].protocol
+        if job.null:
+            protocol = replace(protocol, source=null_of(protocol.source))
+        seeds = [Seed(self.seed, replicate) for replicate in range(job.start, job.stop)]
+        if self.method == "split":
+            return run_replicates(protocol, seeds, self.epochs, self.hardware, stop)
+        return _by_method(self.method, protocol, seeds, stop)
+
+    @cached_property
+    def _demands(self) -> list["_Demand"]:
+        """Each cell is tried here, so that a bad one is refused before any work is done."""
+        if self.level:
+            null_of(self.cells[0].protocol.source).draw(Seed(self.seed))
+        return [
+            _demand(cell.protocol, Seed(self.seed), len(self.epochs), self.hardware)
+            for cell in self.cells
+        ]
+
+    @cached_property
+    def _budget(self) -> float:
+        device = self.hardware.device
+        default = torch.cuda.mem_get_info(device)[0] / 2 if device.type == "cuda" else _CPU_BUDGET
+        return self.memory_budget or default
+
+    @cached_property
+    def _workers(self) -> int:
+        largest = max(demand.nbytes for demand in self._demands)
+        if largest > self._budget:
+            raise InputError(f"memory_budget is too small: one replicate needs {largest:,} bytes")
+        # A network of unknown layers may use global state.
+        if self.hardware.device.type != "cpu" or not all(each.plain for each in self._demands):
+            return 1
+        return int(min(torch.get_num_threads(), self._budget // largest))
+
+    @cached_property
+    def _chunks(self) -> list[int]:
+        sizes = []
+        for demand in self._demands:
+            size = self._budget / self._workers / demand.nbytes
+            if self.hardware.device.type == "cpu":
+                size = min(size, _MAX_CPU_CHUNK, _CACHED_ACTIVATIONS / demand.activations)
+            sizes.append(self.chunk or max(1, int(size)))
+        return sizes
+
+
+class _Demand(NamedTuple):
+    """What one replicate takes: bytes in all, and numbers in its widest layer on a batch."""
+
+    nbytes: int
+    activations: int
+    plain: bool
+
+
+def _demand(protocol: Protocol, seed: Seed, tests: int, on: Hardware) -> _Demand:
+    train, test = protocol.source.draw(seed)
+    try:
+        network = protocol.network(train, seed)
+    except TypeError as error:
+        raise InputError(f"the model does not take the grid's settings: {error}") from None
+    outputs = [1]
+    for module in network.modules():
+        module.register_forward_hook(lambda _, __, output: outputs.append(_size(output)))
+    score(network, train.rows[:1])
+    batch = min(protocol.batch_size or len(train), len(train))
+    # Rows as drawn, stacked and encoded; an epoch's order; scores; weights and their gradients.
+    numbers = 4 * (train.rows.numel() + test.rows.numel()) + 12 * len(train) + 2 * tests * len(test)
+    numbers += 6 * sum(map(torch.numel, network.parameters())) + 2 * max(batch, 100) * sum(outputs)
+    return _Demand(numbers * on.dtype.itemsize, batch * max(outputs), is_plain(network))
+
+
+def _size(output: object) -> int:
+    parts = output if isinstance(output, tuple) else (output,)
+    return sum(part.numel() for part in parts if isinstance(part, torch.Tensor))
+
+
+def _by_method(method: str, protocol: Protocol, seeds: Sequence[Seed], stop: Event) -> Outcomes:
+    outcomes = Outcomes.blank(len(seeds), 1)
+    for index, seed in enumerate(seeds):
+        if stop.is_set():
+            raise Stopped
+        train, test = protocol.source.draw(seed)
+        rows, own = train.joined(test), int(seed.generator("method").integers(2**62))
+        result = two_sample_test(rows.x, rows.y, method=method, seed=own, **vars(protocol.test))
+        outcomes.put(index, result.statistic, result.pvalue, result.null_distribution)
+    return outcomes
