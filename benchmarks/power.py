@@ -52,9 +52,7 @@ def main() -> None:
     arguments = parser.parse_args()
     matrix = torch.randn(2048, 2048, device=arguments.device)
     peak = 2 * 2048**3 / min(seconds(lambda: (matrix @ matrix).sum().item()) for _ in range(8))
-    print(
-        f"{torch.get_num_threads()} threads; a large matrix product runs at {peak / 1e9:.0f} GFLOP/s"
-    )
+    print(f"{torch.get_num_threads()} threads; large matrix products: {peak / 1e9:.0f} GFLOP/s")
     power_study(Mixture(), replicates=2, epochs=1, device=arguments.device)  # Loads the libraries.
     for width in arguments.widths:
         replicates = 256 if width < 500 else 40

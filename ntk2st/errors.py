@@ -16,12 +16,12 @@ class DivergenceError(InputError):
 class InterruptedRun(Exception):
     """A signal stopped a run, which saved its state first."""
 
-    def __init__(self, signal: int, step: int) -> None:
-        super().__init__(signal, step)
-        self.status, self.step = 128 + signal, step
+    def __init__(self, signal: int, progress: str) -> None:
+        super().__init__(signal, progress)
+        self.status, self.progress = 128 + signal, progress
 
     def __str__(self) -> str:
-        return f"interrupted at step {self.step}; to go on, add resume=true and the same output_dir"
+        return f"interrupted {self.progress}; to go on, add resume=true and the same output_dir"
 
 
 def check_integer(name: str, value: object, minimum: int, maximum: float = math.inf) -> None:

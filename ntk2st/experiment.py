@@ -22,6 +22,7 @@ from yaml import YAMLError
 from ntk2st.errors import InputError, InterruptedRun
 
 _PATH_KEYS = ("data.x", "data.y", "images.folder", "output_dir")
+_SWEEPS: list[Path] = []  # Begun, and not yet reported on. Hydra tells only its callbacks.
 
 
 class _PastHydra(BaseException):
@@ -57,6 +58,17 @@ def launch(command: str, arguments: list[str]) -> None:
             raise carrier.args[0] from None
         except (HydraException, OmegaConfBaseException, YAMLError) as error:
             raise InputError(_explain(error)) from None
+        finally:
+            while _SWEEPS:
+                _report_sweep(_SWEEPS.pop(), command)
+
+
+def _report_sweep(folder: Path, command: str) -> None:
+    if command != "spectrum" and any(folder.glob("*/config.yaml")):
+        from ntk2st.report import write_report
+
+        write_report(folder)
+        print(f"\nThe sweep's report is {folder / 'report.html'}")
 
 
 def _run(command: str, config: DictConfig) -> None:
@@ -72,6 +84,8 @@ def _run(command: str, config: DictConfig) -> None:
     plain["output_dir"] = str(Path(str(plain["output_dir"])).expanduser())
     if hydra_config.mode == RunMode.MULTIRUN:
         plain["output_dir"] = hydra_config.runtime.output_dir
+        if "group" in plain["logger"] and not plain["logger"]["group"]:
+            plain["logger"]["group"] = "/".join(Path(plain["output_dir"]).parts[-3:-1])
     import_module(f"ntk2st.run.{command}").main({"command": command, **plain})
 
 
@@ -84,6 +98,7 @@ class GuardSweep(Callback):
         if used and not config.resume:
             remedy = "choose another output_dir, or add resume=true"
             raise _PastHydra(InputError(f"{folder} already holds a run or a sweep; {remedy}"))
+        _SWEEPS.append(folder)
 
 
 def _keep_path(argument: str, sweep: bool) -> str:

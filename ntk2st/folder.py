@@ -2,9 +2,6 @@
 
 import io
 import json
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +12,7 @@ import yaml
 from ntk2st.errors import InputError
 from ntk2st.findings import Findings
 from ntk2st.result import FORMAT_VERSION, TwoSampleResult, check_version, from_record, to_record
+from ntk2st.storage import reading, write_text
 
 _PRODUCTS = (
     "config.yaml",
@@ -29,35 +27,13 @@ _PRODUCTS = (
 )
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Give a scratch path that takes the place of ``path`` only once it is whole and on disk."""
-    scratch = path.with_name(f".{path.name}.partial")
-    try:
-        yield scratch
-        with scratch.open("rb+") as file:
-            os.fsync(file.fileno())
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
-
-
-def write_text(path: Path, text: str) -> None:
-    """Write a text file all at once or not at all."""
-    with replacing(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Turn any failure to make sense of a stored file into a message that names it."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        cause = (str(error).splitlines() or [""])[0][:200]
-        raise InputError(f"cannot read {path} ({type(error).__name__}: {cause})") from None
+def flatten(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """The config with dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in config.items():
+        nested = isinstance(value, dict)
+        flat |= flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
+    return flat
 
 
 @dataclass(frozen=True)

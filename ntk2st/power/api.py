@@ -69,7 +69,8 @@ def power_study(
 
     Example:
         >>> from ntk2st.data import Mean
-        >>> power_study(Mean(effect=2, n_train=50, n_test=50), replicates=10, epochs=2).power.tolist()
+        >>> problem = Mean(effect=2, n_train=50, n_test=50)
+        >>> power_study(problem, replicates=10, epochs=2).power.tolist()
         [0.0, 1.0, 1.0]
     """
     if not hasattr(source, "draw") or isinstance(source, type):

@@ -23,7 +23,7 @@ from ntk2st.seeding import Seed
 
 MAX_REPLICATES = 1_000_000
 _CPU_BUDGET = 1 << 30
-_CACHED_ACTIVATIONS = 600_000  # Numbers in one layer of a chunk, on a CPU.
+_CACHED_ACTIVATIONS = 400_000  # Numbers in one layer of a chunk, on a CPU.
 _MAX_CPU_CHUNK = 128
 
 

@@ -32,7 +32,7 @@ def power_table(
     for index, values in enumerate(cells):
         if (index, False) not in results:
             continue
-        columns = {"width": values.get("width"), "epoch": list(epochs)}
+        columns = {"width": values.get("width", np.nan), "epoch": list(epochs)}
         columns |= _rates(
             results[index, False], alpha, ("replicates", "power", "low", "high", "diverged")
         )
@@ -51,15 +51,18 @@ def _rates(outcomes: Outcomes, alpha: float, names: Sequence[str | None]) -> dic
     return {name: value for name, value in zip(names, values, strict=True) if name}
 
 
+def at_last_epoch(table: pd.DataFrame) -> pd.DataFrame:
+    """One row for each cell."""
+    return table[table["epoch"].eq(table["epoch"].max()) | table["epoch"].isna()]
+
+
 def rows_needed(table: pd.DataFrame, target: float) -> pd.DataFrame:
     """For each other setting, the rows in each sample that give ``target`` power at the last epoch.
 
     ``rows`` interpolates between the grid's sizes on a log scale, and is NaN if none is enough.
     ``at_most`` is the smallest size on the grid whose whole interval is above the target.
     """
-    last = table[table["epoch"].eq(table["epoch"].max()) | table["epoch"].isna()].sort_values(
-        "size"
-    )
+    last = at_last_epoch(table).sort_values("size")
     # With a ratio, the width follows the size.
     others = [
         axis

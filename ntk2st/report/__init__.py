@@ -2,24 +2,26 @@
 
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ntk2st.errors import check_choice
-from ntk2st.folder import RunFolder, write_text
+from ntk2st.folder import RunFolder
+from ntk2st.report.page import Page, render
+from ntk2st.storage import write_text
 
-if TYPE_CHECKING:
-    from ntk2st.report.page import Page
-
-_COMMANDS = ("train", "spectrum")  # Each has a module here, with a function `page`.
+_COMMANDS = ("train", "power", "spectrum")  # Each has a module here, with a function `page`.
 
 
-def write_report(path: Path) -> "Page":
-    """Draw the report of the folder at ``path``, finished or not."""
-    from ntk2st.report.page import render
-
+def write_report(path: Path) -> Page:
+    """Draw the report of a run, a study or a sweep, finished or not."""
     folder = RunFolder(path)
-    command = folder.read_config().get("command")
-    check_choice(f"the command in {path / 'config.yaml'}", command, _COMMANDS)
-    page: Page = import_module(f"{__name__}.{command}").page(folder)
+    if not (path / "config.yaml").exists() and any(path.glob("*/config.yaml")):
+        from ntk2st.report.sweep import jobs_in, sweep_page
+
+        page, table = sweep_page(jobs_in(path))
+        write_text(path / "sweep.csv", table.to_csv(index=False))
+    else:
+        command = folder.read_config().get("command")
+        check_choice(f"the command in {path / 'config.yaml'}", command, _COMMANDS)
+        page = import_module(f"{__name__}.{command}").page(folder)
     write_text(folder.report, render(page))
     return page

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import jinja2
 import matplotlib
+import yaml
 from matplotlib.figure import Figure
 
 
@@ -56,6 +57,11 @@ def text(value: object) -> str:
     if isinstance(value, float):
         return "–" if math.isnan(value) else f"{value:.4g}".replace("inf", "∞")
     return "–" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def as_yaml(config: Mapping[str, object]) -> str:
+    """A config as the page shows it."""
+    return yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
 
 
 def table_of(columns: Mapping[str, Sequence[object]]) -> Table:

@@ -1,5 +1,7 @@
 """The look that all figures share. No pyplot, so no global state and no screen."""
 
+import math
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -15,13 +17,14 @@ BLUE, RED, GREEN, ORANGE, PURPLE, SKY = COLOURS = (
 INK, GREY = "#1c2430", "#9aa4b1"
 TIME = "training time t (learning rate × steps)"
 _MAX_POINTS = 2000
+_MAX_BAND_POINTS = 300
 
 
 def canvas(x_label: str, y_label: str, log: str = "", width: float = 5.0) -> tuple[Figure, Axes]:
     """An empty plot; ``log`` names the logarithmic axes, as in ``"xy"``."""
     figure = Figure(figsize=(width, 3.3), dpi=130, layout="constrained")
     axes = figure.subplots()
-    axes.set_prop_cycle(color=COLOURS)
+    axes.set_prop_cycle(color=COLOURS * 2, linestyle=["-"] * len(COLOURS) + ["--"] * len(COLOURS))
     axes.set_xlabel(x_label, parse_math=False)
     axes.set_ylabel(y_label, parse_math=False)
     axes.set_xscale("log" if "x" in log else "linear")
@@ -46,6 +49,18 @@ def curve(
     if len(kept):
         defaults = {"linewidth": 1.3, "marker": "o" if len(kept) < 20 else "", "markersize": 3.5}
         axes.plot(x[kept], y[kept], label=label, **(defaults | style))  # type: ignore[arg-type]
+
+
+def band(
+    axes: Axes, x: ArrayLike, y: ArrayLike, low: ArrayLike, high: ArrayLike, label: str | None
+) -> None:
+    """Draw a curve with its interval shaded."""
+    columns = np.array([x, y, low, high], dtype=float)
+    columns = columns[:, np.isfinite(columns[:2]).all(0)]
+    if columns.size:
+        x, y, low, high = columns[:, :: math.ceil(columns.shape[1] / _MAX_BAND_POINTS)]
+        curve(axes, x, y, label)
+        axes.fill_between(x, low, high, color=axes.lines[-1].get_color(), alpha=0.18, linewidth=0)
 
 
 def legend(axes: Axes, columns: int = 3) -> None:

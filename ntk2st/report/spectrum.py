@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import yaml
 from matplotlib.figure import Figure
 
-from ntk2st.folder import RunFolder, reading
-from ntk2st.report.page import Page, Panel, table_of, text
+from ntk2st.folder import RunFolder
+from ntk2st.report.page import Page, Panel, as_yaml, table_of, text
 from ntk2st.report.plots import BLUE, canvas, curve, legend
+from ntk2st.storage import reading
 
 FILE = "spectrum.csv"
 _MODEL_NAMES = {"lenet5": "LeNet-5", "shallow_softplus": "a shallow softplus network"}
@@ -59,7 +59,7 @@ def facts(config: dict[str, Any], spectra: np.ndarray) -> dict[str, str]:
 def page(folder: RunFolder) -> Page:
     """The spectrum over the runs finished so far."""
     config, spectra = folder.read_config(), np.array(read_spectra(folder))
-    settings = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+    settings = as_yaml(config)
     with reading(folder.path / "config.yaml"):
         headline, summary = describe(config), _in_plain_words(config, len(spectra))
     if not len(spectra):

@@ -4,11 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
-import yaml
 
 from ntk2st.folder import RunFolder
 from ntk2st.report.findings import panels_of
-from ntk2st.report.page import Page, Panel
+from ntk2st.report.page import Page, Panel, as_yaml
 from ntk2st.report.plots import GREY, RED, TIME, canvas, curve, legend
 from ntk2st.result import TwoSampleResult
 
@@ -16,7 +15,7 @@ from ntk2st.result import TwoSampleResult
 def page(folder: RunFolder) -> Page:
     """The verdict, if there is one yet, and the curves so far."""
     config, result, metrics = folder.read_config(), folder.read_result(), folder.read_metrics()
-    settings = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+    settings = as_yaml(config)
     steps = {"steps": f"{int(metrics['step'].max()):,}"} if len(metrics) else {}
     panels = _curve_panels(metrics)
     for name, section in config.get("theory", {}).items():

@@ -1,6 +1,6 @@
 """Periodic checkpoints, and a clean stop on a signal."""
 
-import signal
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +9,10 @@ from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import Checkpoint
 
 from ntk2st.errors import InterruptedRun, check_integer
-from ntk2st.folder import reading, replacing
 from ntk2st.result import FORMAT_VERSION, check_version
 from ntk2st.run.logger import RunLogger
+from ntk2st.run.signals import on_stop_signal
+from ntk2st.storage import reading, replacing
 
 
 def saved(folder: Path) -> list[Path]:
@@ -41,25 +42,24 @@ class Checkpoints(Checkpoint):
             check_integer("checkpoint.keep", keep, 1)
         self.folder, self.logger, self.keep = folder, logger, keep
         self._signal = 0
-        self._handlers: dict[int, Any] = {}
+        self._handlers = ExitStack()
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # Lightning's own handler for SIGTERM would exit with status 0.
-        for number in (signal.SIGINT, signal.SIGTERM):
-            self._handlers[number] = signal.signal(number, self._note)
+        self._handlers.enter_context(on_stop_signal(self._note))
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         if self._signal or trainer.is_last_batch:
             self._save(trainer)
         if self._signal:
-            raise InterruptedRun(self._signal, trainer.global_step)
+            raise InterruptedRun(self._signal, f"at step {trainer.global_step:,}")
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._save(trainer)
-        self._release()
+        self._handlers.close()
 
     def on_exception(self, *_: Any, **__: Any) -> None:
-        self._release()
+        self._handlers.close()
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
@@ -69,10 +69,6 @@ class Checkpoints(Checkpoint):
 
     def _note(self, number: int, frame: object) -> None:
         self._signal = number
-
-    def _release(self) -> None:
-        while self._handlers:
-            signal.signal(*self._handlers.popitem())
 
     def _save(self, trainer: Trainer) -> None:
         path = self.folder / f"step-{trainer.global_step:09d}.ckpt"

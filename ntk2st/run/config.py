@@ -46,12 +46,3 @@ def build(config: Config, name: str, **extra: Any) -> Any:
     """The object that ``config[name]`` describes."""
     with blaming(name):
         return factory(config[name])(**extra)
-
-
-def flatten(config: Config, prefix: str = "") -> Config:
-    """The config with dotted keys."""
-    flat: Config = {}
-    for key, value in config.items():
-        nested = isinstance(value, dict)
-        flat |= flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
-    return flat

@@ -9,8 +9,8 @@ from typing import Any
 
 from pytorch_lightning.loggers import Logger
 
-from ntk2st.folder import write_text
 from ntk2st.run.tracking import Tracker
+from ntk2st.storage import write_text
 
 COLUMNS = (
     *("step", "time", "loss", "stat/train", "stat/test", "stat/pop"),

@@ -7,9 +7,9 @@ import torch
 from torch import nn
 
 from ntk2st.errors import InputError, check_between, check_choice
-from ntk2st.folder import RunFolder
+from ntk2st.folder import RunFolder, flatten
 from ntk2st.protocol import Protocol
-from ntk2st.run.config import Config, blaming, build, factory, flatten
+from ntk2st.run.config import Config, blaming, build, factory
 from ntk2st.run.tracking import Tracker
 from ntk2st.stats import LOSSES, PermutationTest
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from ntk2st.data.images import Images
 from ntk2st.errors import InputError, check_integer
-from ntk2st.folder import RunFolder, write_text
+from ntk2st.folder import RunFolder
 from ntk2st.ntk import NTKOperator, empirical_ntk
 from ntk2st.ntk.budget import DEFAULT_BUDGET
 from ntk2st.report import write_report
@@ -21,6 +21,7 @@ from ntk2st.run.config import Config, blaming, build, factory
 from ntk2st.run.progress import progress_bar
 from ntk2st.run.setup import make_tracker, open_folder
 from ntk2st.seeding import Seed
+from ntk2st.storage import write_text
 
 _MAX_DENSE_ROWS = 8000  # The matrix and the solver's copy of it then take 1 GB.
 

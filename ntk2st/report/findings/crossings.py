@@ -16,9 +16,11 @@ def panels(findings: Findings, metrics: pd.DataFrame) -> list[Panel]:
     return [crossing_panel(findings.tables["times"], values["epsilon"], values["horizon"])]
 
 
-def crossing_panel(times: Mapping[str, ArrayLike], epsilon: float, horizon: float) -> Panel:
+def crossing_panel(
+    times: Mapping[str, ArrayLike], epsilon: float, horizon: float, unit: str = TIME
+) -> Panel:
     """The share of replicates that have crossed by each time; NaN marks a diverged one."""
-    figure, axes = canvas(TIME, "share that has reached ε")
+    figure, axes = canvas(unit, "share that has reached ε")
     diverged = 0
     for name, column in times.items():
         column = np.asarray(column, dtype=float)

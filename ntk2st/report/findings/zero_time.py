@@ -95,6 +95,9 @@ def _energies(findings: Findings) -> Panel:
             curve(axes, np.arange(1, len(spectrum[key]) + 1), np.cumsum(spectrum[key]), label)
     if whole is not None:
         axes.axhline(whole, color=GREY, linewidth=1, label="all of f*")
+    top = 2 * max(whole or 0, np.abs(np.cumsum(spectrum["unbiased"])).max())
+    if 0 < top < axes.get_ylim()[1]:  # The plug-in curve would flatten the others.
+        axes.set_ylim(-top / 10, top)
     legend(axes)
     caption = (
         "How much of the difference between p and q lies on the leading modes. The earlier the "

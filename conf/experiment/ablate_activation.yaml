@@ -1,0 +1,10 @@
+# @package _global_
+# The activation.
+defaults:
+  - ablation
+  - _self_
+
+hydra:
+  sweeper:
+    params:
+      model.activation: relu,tanh,softplus,gelu

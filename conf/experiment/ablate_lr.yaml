@@ -1,0 +1,10 @@
+# @package _global_
+# The learning rate.
+defaults:
+  - ablation
+  - _self_
+
+hydra:
+  sweeper:
+    params:
+      optimizer.lr: 0.01,0.03,0.1

@@ -1,0 +1,9 @@
+# The keys of one test that belong to no group.
+batch_size: 50  # null for full batches
+loss: squared  # or logistic
+kernel: trained  # or frozen, which trains the network's linearisation
+
+test:
+  alpha: 0.05
+  n_permutations: 999
+  alternative: greater  # or two-sided

@@ -1,0 +1,172 @@
+"""The figures of a power study."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from matplotlib.figure import Figure
+
+from ntk2st.power.grid import AXES
+from ntk2st.power.table import Results, at_last_epoch
+from ntk2st.report.findings.crossings import crossing_panel
+from ntk2st.report.page import Panel, text
+from ntk2st.report.plots import BLUE, GREY, INK, RED, band, canvas, legend
+from ntk2st.theory import first_crossing
+
+_MAX_CURVES = 6
+_MAX_ANNOTATED = 400
+
+
+def power_panels(table: pd.DataFrame, alpha: float, target: float) -> list[Panel]:
+    """The heatmap, and the curves along the epochs and along each axis that varies."""
+    varied = [axis for axis in AXES if axis in table and table[axis].nunique() > 1]
+    varied = [axis for axis in varied if not (axis == "width" and "ratio" in table)]
+    panels, several = [], table["epoch"].nunique() > 1
+    if several and varied:
+        caption = "Power after each epoch, in each cell of the grid: the paper's Fig. 3."
+        panels.append(Panel("Power over training", caption, heatmap(table, varied), wide=True))
+    if several:
+        panels.append(_curves(table, "epoch", varied, "power", None))
+    for axis in varied:
+        others = [other for other in varied if other != axis]
+        panels.append(
+            _curves(at_last_epoch(table), axis, others, "power", target if axis == "size" else None)
+        )
+    if "level" in table and several:
+        panels.append(_curves(table, "epoch", varied, "level", alpha))
+    return panels
+
+
+def heatmap(table: pd.DataFrame, axes_varied: list[str]) -> Figure:
+    """Power by epoch, across, and by cell, upward."""
+    shown = [*axes_varied, "width"] if "ratio" in axes_varied else axes_varied
+    grid = table.pivot_table("power", shown, "epoch")
+    figure, axes = canvas("epoch", ", ".join(shown), width=10)
+    figure.set_figheight(min(1.2 + 0.3 * max(len(grid), 4), 14))
+    image = axes.imshow(grid, cmap="viridis", vmin=0, vmax=1, origin="lower", aspect="auto")
+    figure.colorbar(image, label="power", pad=0.015, aspect=15)
+    axes.grid(False)
+    for axis, keys in [(axes.xaxis, grid.columns), (axes.yaxis, grid.index)]:
+        places = range(0, len(keys), math.ceil(len(keys) / 25))
+        axis.set_ticks(places, [_label(keys[place]) for place in places])
+    if grid.size <= _MAX_ANNOTATED and grid.shape[1] <= 20:
+        for (row, column), power in np.ndenumerate(grid):
+            colour = INK if power > 0.6 else "white"
+            axes.text(column, row, f"{power:.2f}", color=colour, ha="center", va="center", size=8)
+    return figure
+
+
+def _curves(
+    table: pd.DataFrame, along: str, others: list[str], rate: str, line: float | None
+) -> Panel:
+    logarithmic = (
+        along in ("size", "lr", "width", "ratio", "dim")
+        and table[along].max() >= 10 * table[along].min()
+    )
+    figure, axes = canvas(along, rate, log="x" * logarithmic)
+    groups = list(table.groupby(others)) if others else [((), table)]
+    picks = np.unique(np.linspace(0, len(groups) - 1, _MAX_CURVES).round().astype(int))
+    prefix = "" if rate == "power" else "level_"
+    for key, group in (groups[pick] for pick in picks):
+        group = group.sort_values(along)
+        label = ", ".join(
+            f"{name} {_label(value)}" for name, value in zip(others, key, strict=True)
+        )
+        band(
+            axes,
+            group[along],
+            group[rate],
+            group[f"{prefix}low"],
+            group[f"{prefix}high"],
+            label or None,
+        )
+    if line is not None:
+        axes.axhline(line, color=GREY, linestyle="--", linewidth=1)
+    axes.set_ylim(0, 1.02 if rate == "power" else None)
+    legend(axes, columns=3 if len(others) < 2 else 2)
+    caption = "With exact 95% intervals."
+    if len(picks) < len(groups):
+        caption += f" {len(picks)} of the {len(groups)} curves are drawn."
+    if rate == "level":
+        caption += (
+            " Both samples come from one distribution, so this should stay at or below the dashes."
+        )
+    return Panel(f"{rate.capitalize()} against {along}", caption, figure)
+
+
+def statistic_panels(results: Results, config: dict[str, Any]) -> list[Panel]:
+    """The histograms and the crossing times of the last cell that has results."""
+    cell = max(index for index, null in results if not null)
+    hypotheses = {
+        name: results[cell, null]
+        for name, null in [("alternative", False), ("null", True)]
+        if (cell, null) in results
+    }
+    epochs = config["found"]["epochs"]
+    where = ", ".join(
+        f"{name} {text(value)}" for name, value in config["found"]["cells"][cell].items()
+    )
+    alive = [
+        index
+        for index, epoch in enumerate(epochs)
+        if epoch and np.isfinite(hypotheses["alternative"].statistic[:, index]).any()
+    ]
+    if not alive:
+        return []
+    columns = [
+        alive[pick] for pick in np.unique(np.linspace(0, len(alive) - 1, 4).round().astype(int))
+    ]
+    figure = Figure(figsize=(10, 0.8 + 1.8 * len(hypotheses)), dpi=130, layout="constrained")
+    plots = figure.subplots(len(hypotheses), len(columns), sharex=True, squeeze=False)
+    everything = np.concatenate(
+        [
+            part[:, columns].ravel()
+            for each in hypotheses.values()
+            for part in (each.statistic, each.null)
+        ]
+    )
+    edges = np.histogram_bin_edges([], 40, tuple(np.nanquantile(everything, [0.001, 0.999])))
+    for row, (name, outcomes) in zip(plots, hypotheses.items(), strict=True):
+        row[0].set_ylabel(name)
+        for axes, column in zip(row, columns, strict=True):
+            draws = [
+                (outcomes.null[:, column], GREY, "labels shuffled"),
+                (
+                    outcomes.statistic[:, column],
+                    RED if name == "alternative" else BLUE,
+                    f"T_test, {name}",
+                ),
+            ]
+            for values, colour, label in draws:
+                shares = np.histogram(values, edges)[0] / values.size
+                axes.stairs(shares, edges, fill=True, alpha=0.6, color=colour, label=label)
+            axes.set(yticks=[], title=f"epoch {text(epochs[column])}" if axes in plots[0] else "")
+            axes.spines[["top", "right", "left"]].set_visible(False)
+        row[0].legend(frameon=False, fontsize=8, loc="upper right")
+    caption = (
+        f"The test statistic over the replicates beside their pooled permutation null ({where}): the "
+        "paper's Fig. 4. Under the alternative they part as training goes on; under the null "
+        "(power.level=true) they stay together."
+    )
+    panels = [Panel("The statistic and its null", caption, figure, wide=True)]
+
+    threshold = np.nanquantile(
+        hypotheses["alternative"].null[:, alive[-1]], 1 - config["test"]["alpha"]
+    )
+    if (epsilon := config["power"]["epsilon"] or float(threshold)) > 0:
+        times = {}
+        for name, outcomes in hypotheses.items():
+            first = first_crossing(
+                torch.tensor(epochs), torch.from_numpy(outcomes.statistic), epsilon
+            ).numpy()
+            times[name] = np.where(
+                np.isinf(first) & np.isnan(outcomes.statistic[:, -1]), np.nan, first
+            )
+        panels.append(crossing_panel(times, epsilon, epochs[-1], f"epoch ({where})"))
+    return panels
+
+
+def _label(key: Any) -> str:
+    return ", ".join(f"{value:g}" for value in (key if isinstance(key, tuple) else (key,)))

@@ -1,0 +1,142 @@
+"""One table and one plot across the jobs of a sweep, with means and intervals over seeds."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from ntk2st.errors import InputError
+from ntk2st.folder import RunFolder, flatten
+from ntk2st.power.grid import AXES
+from ntk2st.report.page import Page, Panel, table_of, text
+from ntk2st.report.plots import TIME, band, canvas, legend
+from ntk2st.report.power import read_study
+from ntk2st.stats import rate_interval
+
+_NOT_SETTINGS = ("seed", "replicate", "output_dir", "resume", "logger.", "found.")
+_MAX_CURVES = 12
+
+Groups = dict[str, list[RunFolder]]
+
+
+def jobs_in(path: Path) -> list[RunFolder]:
+    """The job folders directly inside a folder, in the order of their numbers."""
+    found = [config.parent for config in path.glob("*/config.yaml")]
+    return [RunFolder(job) for job in sorted(found, key=lambda job: (len(job.name), job.name))]
+
+
+def sweep_page(jobs: Sequence[RunFolder]) -> tuple[Page, pd.DataFrame]:
+    """The page, and its table. Jobs that differ only in their seed make one row."""
+    configs = [flatten(job.read_config()) for job in jobs]
+    commands = {config["command"] for config in configs}
+    if commands not in ({"train"}, {"power"}):
+        raise InputError("a sweep's report is of training runs alone, or of power studies alone")
+    keys = dict.fromkeys(
+        key for config in configs for key in config if not key.startswith(_NOT_SETTINGS)
+    )
+    varied = [key for key in keys if len({str(config.get(key)) for config in configs}) > 1]
+    groups: Groups = {}
+    for job, config in zip(jobs, configs, strict=True):
+        label = ", ".join(f"{key}={config[key]}" for key in varied if key in config)
+        groups.setdefault(label or "all", []).append(job)
+
+    table, plots = _runs(groups) if commands == {"train"} else _studies(groups)
+    caption = (
+        "Means over seeds, with 95% intervals. A run with no verdict diverged or has not finished."
+    )
+    panels = [
+        Panel("By setting", caption, table=table_of(table.to_dict("list")), wide=True),
+        *plots,
+    ]
+    summary = f"The jobs differ in {', '.join(varied) or 'their seeds alone'}."
+    facts = {"jobs": text(len(jobs)), "settings": text(len(groups))}
+    return Page("A sweep.", summary, facts, panels), table
+
+
+def _runs(groups: Groups) -> tuple[pd.DataFrame, list[Panel]]:
+    rows, curves = [], {}
+    for label, jobs in groups.items():
+        results = {job: result for job in jobs if (result := job.read_result())}
+        rejections = sum(result.reject for result in results.values())
+        statistics = pd.DataFrame([[result.statistic for result in results.values()]], dtype=float)
+        low, high = map(float, rate_interval(rejections, len(jobs)))
+        rows.append(
+            {"setting": label, "runs": len(jobs), "no verdict": len(jobs) - len(results)}
+            | {"rejected": rejections / len(jobs), "rejected low": low, "rejected high": high}
+            | {
+                f"T_test{name}": value.item()
+                for name, value in zip(("", " low", " high"), _interval(statistics), strict=True)
+            }
+        )
+        curves[label] = [job.read_metrics().set_index("time") for job in results]
+    names = {"stat/test": "test statistic", "ntk/drift_rel": "relative drift"}
+    plots = [
+        _plot({label: [log[key] for log in logs] for label, logs in curves.items()}, TIME, name)
+        for key, name in names.items()
+    ]
+    return pd.DataFrame(rows), [panel for panel in plots if panel.figure]
+
+
+def _studies(groups: Groups) -> tuple[pd.DataFrame, list[Panel]]:
+    """Studies that differ only in their seed pool their replicates."""
+    tables, (figure, axes) = [], canvas("epoch", "power")
+    for label, jobs in groups.items():
+        table = pd.concat([read_study(job).table for job in jobs])
+        if table.empty:
+            continue
+        axes_used = [axis for axis in AXES if axis in table]
+        table["rejected"] = (table["power"] * table["replicates"]).round()
+        counts = table.groupby([*axes_used, "epoch"], dropna=False)[
+            ["replicates", "rejected", "diverged"]
+        ]
+        pooled = counts.sum().reset_index()
+        rejected = pooled.pop("rejected")
+        pooled["power"] = rejected / pooled["replicates"]
+        pooled["low"], pooled["high"] = rate_interval(rejected, pooled["replicates"])
+        cells = pooled.groupby(axes_used, dropna=False)
+        for key, cell in cells:
+            where = "".join(
+                f", {axis} {value:g}" for axis, value in zip(axes_used, key, strict=True)
+            )
+            if len(axes.lines) < _MAX_CURVES:
+                band(
+                    axes,
+                    cell["epoch"],
+                    cell["power"],
+                    cell["low"],
+                    cell["high"],
+                    label + where * (len(cells) > 1),
+                )
+        tables.append(
+            pd.concat(
+                [pd.Series(label, cells.tail(1).index, name="setting"), cells.tail(1)], axis=1
+            )
+        )
+    legend(axes, columns=2)
+    plots = (
+        [Panel("Power against epoch", "With exact 95% intervals.", figure)] if axes.lines else []
+    )
+    return pd.concat(tables) if tables else pd.DataFrame(), plots
+
+
+def _plot(curves: dict[str, list[pd.Series]], x_label: str, name: str) -> Panel:
+    figure, axes = canvas(x_label, name)
+    for label, series in list(curves.items())[:_MAX_CURVES]:
+        if series:
+            frame = pd.concat(series, axis=1).dropna()
+            band(axes, frame.index, *_interval(frame), label)
+    legend(axes, columns=2 if max(map(len, curves)) < 26 else 1)
+    caption = "The mean over the seeds that finished, with its 95% interval."
+    return Panel(name.capitalize(), caption, figure if axes.lines else None)
+
+
+def _interval(frame: pd.DataFrame) -> tuple[Any, Any, Any]:
+    """Each row's mean, and the ends of its Student interval; NaN for a single value."""
+    n = frame.shape[1]
+    margin = stdtrit(n - 1, 0.975) * frame.std(axis=1) / math.sqrt(n) if n > 1 else np.nan
+    mean = frame.mean(axis=1)
+    return mean, mean - margin, mean + margin
