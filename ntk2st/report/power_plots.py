@@ -65,7 +65,7 @@ def _curves(
         along in ("size", "lr", "width", "ratio", "dim")
         and table[along].max() >= 10 * table[along].min()
     )
-    figure, axes = canvas(along, rate, log="x" * logarithmic)
+    figure, axes = canvas(along, rate, log="x" if logarithmic else "")
     groups = list(table.groupby(others)) if others else [((), table)]
     picks = np.unique(np.linspace(0, len(groups) - 1, _MAX_CURVES).round().astype(int))
     prefix = "" if rate == "power" else "level_"
@@ -146,8 +146,8 @@ def statistic_panels(results: Results, config: dict[str, Any]) -> list[Panel]:
             axes.spines[["top", "right", "left"]].set_visible(False)
         row[0].legend(frameon=False, fontsize=8, loc="upper right")
     caption = (
-        f"The test statistic over the replicates beside their pooled permutation null ({where}): the "
-        "paper's Fig. 4. Under the alternative they part as training goes on; under the null "
+        f"The test statistic over the replicates beside their pooled permutation null ({where}): "
+        "the paper's Fig. 4. Under the alternative they part as training goes on; under the null "
         "(power.level=true) they stay together."
     )
     panels = [Panel("The statistic and its null", caption, figure, wide=True)]
