@@ -7,7 +7,7 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import nn
 
 from ntk2st.callbacks.backlog import Backlog
-from ntk2st.errors import check_integer
+from ntk2st.errors import DivergenceError, check_integer
 from ntk2st.module import TwoSampleModule
 from ntk2st.networks.scoring import is_plain
 
@@ -46,11 +46,14 @@ class Observer(Callback, ABC):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         observers = observers_of(trainer)
-        self._led = observers if observers[-1] is self and trainer.is_global_zero else []
-        network = _scoring_part(pl_module)
+        self._led = observers if observers[-1] is self else []
+        self._is_first, network = trainer.is_global_zero, _scoring_part(pl_module)
         self._backlog = Backlog(trainer, list(network.parameters()) if is_plain(network) else [])
         for observer in self._led:
-            observer.prepare(trainer, network)
+            if trainer.is_global_zero or (
+                observer.reads_only_weights and self._backlog.sharers > 1
+            ):
+                observer.prepare(trainer, network)
             # A resumed run has logged the step that it starts from.
             observer._measured_step = trainer.global_step or -1
         self._log(self._led, trainer.global_step)
@@ -76,8 +79,12 @@ class Observer(Callback, ABC):
                 self.on_train_start(trainer, pl_module)
             self.flush()
 
-    def on_exception(self, *_: Any, **__: Any) -> None:
-        self.flush()
+    def on_exception(
+        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
+    ) -> None:
+        # Processes can share the work only if all of them have come here.
+        if trainer.world_size == 1 or isinstance(exception, DivergenceError):
+            self.flush()
 
     def on_save_checkpoint(self, *_: Any, **__: Any) -> None:
         self.flush()
@@ -92,7 +99,7 @@ class Observer(Callback, ABC):
         row: dict[str, float] = {}
         for observer in due:
             observer._measured_step = step
-            if not observer.reads_only_weights:
+            if not observer.reads_only_weights and self._is_first:
                 row |= observer.measure()
         if due and self._backlog:
             self._backlog.add(row, [each.measure for each in due if each.reads_only_weights])

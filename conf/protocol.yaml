@@ -1,5 +1,5 @@
 # The keys of one test that belong to no group.
-batch_size: 50  # null for full batches
+batch_size: auto  # 50, or more for very unequal samples; null for full batches
 loss: squared  # or logistic
 kernel: trained  # or frozen, which trains the network's linearisation
 

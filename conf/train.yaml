@@ -17,3 +17,4 @@ replicate: 0  # which independent repetition under this seed
 
 checkpoint:
   keep: 3  # the newest ones; null keeps all
+  every_n_steps: null  # besides the end of each epoch

@@ -11,11 +11,13 @@ if TYPE_CHECKING:
     from ntk2st.ntk import empirical_ntk
     from ntk2st.power import power_study
     from ntk2st.result import TwoSampleResult
+    from ntk2st.run.loading import load_network
 
 __all__ = [
     "TwoSampleResult",
     "antisymmetric",
     "empirical_ntk",
+    "load_network",
     "power_study",
     "theory",
     "two_sample_test",
@@ -26,6 +28,7 @@ _HOMES = {
     "TwoSampleResult": "ntk2st.result",
     "antisymmetric": "ntk2st.networks",
     "empirical_ntk": "ntk2st.ntk",
+    "load_network": "ntk2st.run.loading",
     "power_study": "ntk2st.power",
     "two_sample_test": "ntk2st.api",
 }

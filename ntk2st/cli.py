@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from ntk2st.errors import InputError, InterruptedRun
+from ntk2st.errors import InputError, InterruptedRun, LostProcess
 
 _HYDRA_COMMANDS = {
     "train": "one tracked training run; takes Hydra overrides, -m for a sweep",
@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(str(error), 2)
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 2)
-    except InterruptedRun as error:
+    except (InterruptedRun, LostProcess) as error:
         return _fail(str(error), error.status)
     except KeyboardInterrupt:
         return _fail("interrupted", 130)
@@ -36,10 +36,15 @@ def _dispatch(argv: list[str]) -> None:
         launch(argv[0], argv[1:])
         return
     arguments = _parser().parse_args(argv)
-    from ntk2st.report import write_report
+    if arguments.command == "workspace":
+        from ntk2st.workspace import save_workspace
 
-    write_report(arguments.folder)
-    print(arguments.folder / "report.html")
+        print(save_workspace(arguments.project))
+    else:
+        from ntk2st.report import write_report
+
+        write_report(arguments.folder)
+        print(arguments.folder / "report.html")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -53,6 +58,8 @@ def _parser() -> argparse.ArgumentParser:
         "report", help="draw report.html again from a run, a study or a sweep"
     )
     report.add_argument("folder", type=Path)
+    workspace = commands.add_parser("workspace", help="save a ready dashboard in a W&B project")
+    workspace.add_argument("project", metavar="ENTITY/PROJECT")
     return parser
 
 

@@ -24,6 +24,15 @@ class InterruptedRun(Exception):
         return f"interrupted {self.progress}; to go on, add resume=true and the same output_dir"
 
 
+class LostProcess(Exception):
+    """Another process of the job died."""
+
+    status = 1
+
+    def __str__(self) -> str:
+        return "another process of this job died; to go on, add resume=true and the same output_dir"
+
+
 def check_integer(name: str, value: object, minimum: int, maximum: float = math.inf) -> None:
     """Refuse anything but a whole number from ``minimum`` to ``maximum``."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:

@@ -2,12 +2,15 @@
 
 import io
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import yaml
+from filelock import FileLock, Timeout
 
 from ntk2st.errors import InputError
 from ntk2st.findings import Findings
@@ -47,8 +50,12 @@ class RunFolder:
         return self.path / "metrics.csv"
 
     @property
-    def checkpoints(self) -> Path:
-        return self.path / "checkpoints"
+    def checkpoints(self) -> list[Path]:
+        """Those that exist, oldest first."""
+        return sorted(self.path.glob("checkpoints/step-*.ckpt"))
+
+    def checkpoint(self, step: int) -> Path:
+        return self.path / "checkpoints" / f"step-{step:09d}.ckpt"
 
     @property
     def report(self) -> Path:
@@ -59,12 +66,25 @@ class RunFolder:
         """Whether a run, finished or not, has written here."""
         return any((self.path / name).exists() for name in _PRODUCTS)
 
-    def claim(self, config: dict[str, Any]) -> None:
-        """Start a new run by writing its config. Of two runs that race, one is refused."""
+    @contextmanager
+    def claimed(self, config: dict[str, Any]) -> Iterator[None]:
+        """Hold the folder for one job, and write its config unless it resumes.
+
+        The lock dies with the process, so a killed job never leaves the folder barred.
+        """
         self.path.mkdir(parents=True, exist_ok=True)
-        stored = {"format_version": FORMAT_VERSION, **config}
-        with (self.path / "config.yaml").open("x", encoding="utf-8") as file:
-            file.write(yaml.safe_dump(stored, sort_keys=False, allow_unicode=True))
+        try:
+            lock = FileLock(self.path / ".lock").acquire(timeout=2)
+        except Timeout:
+            raise InputError(f"another job is running in {self.path}") from None
+        with lock:
+            if not self.used:
+                stored = {"format_version": FORMAT_VERSION, **config}
+                text = yaml.safe_dump(stored, sort_keys=False, allow_unicode=True)
+                write_text(self.path / "config.yaml", text)
+            elif not config["resume"]:
+                raise InputError(f"another job has just used {self.path}")
+            yield
 
     def read_config(self) -> dict[str, Any]:
         path = self.path / "config.yaml"

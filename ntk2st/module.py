@@ -9,10 +9,17 @@ from torch import Tensor, nn
 
 from ntk2st import stats
 from ntk2st.data.samples import Source
-from ntk2st.errors import check_integer
 from ntk2st.networks.scoring import as_input, is_plain
 from ntk2st.seeding import Seed
-from ntk2st.training import PLAIN_SGD, Batch, Batches, batch_loss, check_stable
+from ntk2st.training import (
+    PLAIN_SGD,
+    Batch,
+    Batches,
+    BatchSize,
+    batch_loss,
+    batch_rows,
+    check_stable,
+)
 
 __all__ = ["TwoSampleData", "TwoSampleModule"]
 
@@ -45,10 +52,15 @@ class TwoSampleModule(LightningModule):
         return self.network(rows)
 
     def training_step(self, batch: Batch) -> Tensor:
-        noise = self.seed.global_stream("noise", self.global_step, self.device)
+        noise = self.seed.global_stream(
+            "noise" + "+" * self.global_rank, self.global_step, self.device
+        )
         with noise if self._noisy else nullcontext():
             loss = batch_loss(self.network, batch, self.loss)
-        check_stable(loss.item(), self.global_step)
+        whole = loss.detach()
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            whole = self.trainer.strategy.reduce(whole.clone(), reduce_op="mean")
+        check_stable(whole.item(), self.global_step)
         return loss
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
@@ -60,7 +72,8 @@ class TwoSampleData(LightningDataModule):
 
     Args:
         source: The problem, such as `ntk2st.data.Mixture`.
-        batch_size: Rows in a batch; None for full batches.
+        batch_size: Rows in a batch, over all processes together; None for full batches.
+            ``"auto"`` is 50, or more for very unequal samples.
         seed: Fixes the rows and their order.
         replicate: Which independent repetition under that seed to draw.
 
@@ -71,13 +84,12 @@ class TwoSampleData(LightningDataModule):
     """
 
     def __init__(
-        self, source: Source, batch_size: int | None = 50, seed: int = 0, replicate: int = 0
+        self, source: Source, batch_size: BatchSize = "auto", seed: int = 0, replicate: int = 0
     ) -> None:
         super().__init__()
-        if batch_size is not None:
-            check_integer("batch_size", batch_size, 1)
-        self.batch_size, self.seed = batch_size, Seed(seed, replicate)
+        self.seed = Seed(seed, replicate)
         self.train, self.test = source.draw(self.seed)
+        self.batch_size = batch_rows(batch_size, self.train)
         self.population = source.population(self.seed)
 
     def train_dataloader(self) -> "_Epoch":
@@ -85,7 +97,8 @@ class TwoSampleData(LightningDataModule):
             return _Epoch(Batches(self.train, self.batch_size, self.seed), lambda: 0)
         trainer = self.trainer
         train = self.train.with_rows(as_input(trainer.lightning_module, self.train.rows))
-        return _Epoch(Batches(train, self.batch_size, self.seed), lambda: trainer.global_step)
+        batches = Batches(train, self.batch_size, self.seed)
+        return _Epoch(batches, lambda: trainer.global_step, trainer.global_rank, trainer.world_size)
 
     def transfer_batch_to_device(self, batch: Batch, *_: object, **__: object) -> Batch:
         return batch  # The whole sample was moved once, by `train_dataloader`.
@@ -94,8 +107,10 @@ class TwoSampleData(LightningDataModule):
 class _Epoch:
     """The batches from the trainer's step to the end of its epoch, so that resuming is exact."""
 
-    def __init__(self, batches: Batches, step: Callable[[], int]) -> None:
-        self.batches, self.step = batches, step
+    def __init__(
+        self, batches: Batches, step: Callable[[], int], rank: int = 0, processes: int = 1
+    ) -> None:
+        self.batches, self.step, self.rank, self.processes = batches, step, rank, processes
 
     def __len__(self) -> int:
         return self.batches.per_epoch
@@ -103,4 +118,4 @@ class _Epoch:
     def __iter__(self) -> Iterator[Batch]:
         start = self.step()
         for step in range(start, start + len(self) - start % len(self)):
-            yield self.batches(step)
+            yield self.batches(step).shard(self.rank, self.processes)

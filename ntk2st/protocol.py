@@ -8,9 +8,9 @@ from torch import nn
 
 from ntk2st import stats
 from ntk2st.data.samples import Samples, Source
-from ntk2st.errors import check_integer
 from ntk2st.networks.frozen import Linearised
 from ntk2st.seeding import Seed
+from ntk2st.training import BatchSize
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Protocol:
         model: Makes a network from the ``shape`` of a row. Other keywords, such as ``width``,
             replace its settings.
         optimizer: Makes an optimiser from parameters.
-        batch_size: Rows in a batch; None for all of them.
+        batch_size: See `ntk2st.training.batch_rows`.
         test: The level, and the permutations.
         loss: What training minimises.
         frozen: Train the network's linearisation, whose kernel never moves.
@@ -31,14 +31,10 @@ class Protocol:
     source: Source
     model: Callable[..., nn.Module]
     optimizer: Callable[..., torch.optim.Optimizer]
-    batch_size: int | None
+    batch_size: BatchSize
     test: stats.PermutationTest
     loss: stats.Loss = stats.loss
     frozen: bool = False
-
-    def __post_init__(self) -> None:
-        if self.batch_size is not None:
-            check_integer("batch_size", self.batch_size, 1)
 
     def network(self, train: Samples, seed: Seed, **changes: object) -> nn.Module:
         """The initial network under this seed, for rows like these."""

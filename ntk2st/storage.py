@@ -17,6 +17,9 @@ def replacing(path: Path) -> Iterator[Path]:
         with scratch.open("rb+") as file:
             os.fsync(file.fileno())
         scratch.replace(path)
+    except OSError as error:
+        error.filename = str(path)  # A full disk names no file.
+        raise
     finally:
         scratch.unlink(missing_ok=True)
 

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from ntk2st import stats
 from ntk2st.data.samples import Samples
-from ntk2st.errors import DivergenceError
+from ntk2st.errors import DivergenceError, check_integer
 from ntk2st.networks.scoring import one_per_row
 from ntk2st.seeding import Seed
 
@@ -32,6 +32,31 @@ class Batch(NamedTuple):
         rows = samples.rows
         return cls(rows, samples.labels.to(rows), samples.balance.to(rows))
 
+    def shard(self, rank: int, processes: int) -> "Batch":
+        """One process's rows, weighted so that the mean of all the losses is the whole batch's."""
+        if processes == 1:
+            return self
+        if rank >= len(self.rows):  # With no row of its own it still has to take the step.
+            return Batch(self.rows[:1], self.targets[:1], 0 * self.weights[:1])
+        rows, targets, weights = (part[rank::processes] for part in self)
+        return Batch(rows, targets, weights * (processes * len(rows) / len(self.rows)))
+
+
+BatchSize = int | Literal["auto"] | None
+
+
+def batch_rows(batch_size: BatchSize, samples: Samples) -> int:
+    """The rows in a full batch: as asked, all of them for None, and for ``"auto"`` the paper's 50.
+
+    A row of a much smaller sample has a large weight in the loss, and would throw a batch of 50
+    off course. So ``"auto"`` grows until that row is no more than a tenth of a batch's weight.
+    """
+    if batch_size == "auto":
+        batch_size = max(50, math.ceil(5 * len(samples) / min(samples.n_x, samples.n_y)))
+    elif batch_size is not None:
+        check_integer("batch_size", batch_size, 1)
+    return min(batch_size or len(samples), len(samples))
+
 
 class Batches:
     """Shuffled epochs, addressed by step.
@@ -41,14 +66,14 @@ class Batches:
 
     Args:
         samples: The training rows, on the device and in the dtype to train in.
-        batch_size: Rows in a batch, the last of an epoch excepted; None for all of them.
+        batch_size: Rows in a batch, the last of an epoch excepted; see `batch_rows`.
         seed: Fixes the order.
     """
 
-    def __init__(self, samples: Samples, batch_size: int | None, seed: Seed) -> None:
+    def __init__(self, samples: Samples, batch_size: BatchSize, seed: Seed) -> None:
         rows = samples.rows
         self.whole = Batch.of(samples)
-        self.size, self.seed = min(batch_size or len(rows), len(rows)), seed
+        self.size, self.seed = batch_rows(batch_size, samples), seed
         self.per_epoch = math.ceil(len(rows) / self.size)
         self._epoch, self._shuffled = -1, self.whole
 

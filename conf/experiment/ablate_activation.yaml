@@ -7,4 +7,4 @@ defaults:
 hydra:
   sweeper:
     params:
-      model.activation: relu,tanh,softplus,gelu
+      model.activation: relu,tanh,gelu,leaky_relu

@@ -4,3 +4,4 @@ name: null
 group: null
 tags: []
 mode: null  # WANDB_MODE, else online if logged in, else offline
+log_checkpoint: false  # upload the last checkpoint as an artifact

@@ -12,6 +12,7 @@ from ntk2st.errors import InputError, check_integer
 from ntk2st.findings import Findings
 from ntk2st.networks.scoring import score
 from ntk2st.ntk import NTKOperator, empirical_ntk
+from ntk2st.training import batch_rows
 
 _MAX_DRIFT_ROWS = 1024
 _ROUNDING = 1e-9
@@ -20,7 +21,7 @@ _ROUNDING = 1e-9
 def analyse(run: Run, steps: int = 30) -> Findings:
     """Repeat the first ``steps`` steps in float64, beside the frozen kernel.
 
-    A small run on full batches also gets the bound in terms of the kernel's drift.
+    A small run of plain SGD on full batches also gets the bound in terms of the kernel's drift.
     """
     check_integer("steps", steps, 1)
     if not run.starts_at_zero():
@@ -30,7 +31,8 @@ def analyse(run: Run, steps: int = 30) -> Findings:
     operator = NTKOperator(run.initial(), train.rows, train.measure)
     top = operator.eigenpairs(1)[0].item()
     direction = _test_direction(network, run)
-    with_drift = (run.protocol.batch_size or len(train)) >= len(train) <= _MAX_DRIFT_ROWS
+    with_drift = batch_rows(run.protocol.batch_size, train) == len(train) <= _MAX_DRIFT_ROWS
+    with_drift = with_drift and run.follows_theory()
     initial = empirical_ntk(network, train.rows) if with_drift else None
     drifts = []
 

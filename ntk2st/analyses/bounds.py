@@ -7,7 +7,7 @@ from torch.nn.utils import parameters_to_vector
 
 from ntk2st import theory
 from ntk2st.analyses.run import Run
-from ntk2st.errors import check_integer
+from ntk2st.errors import check_between, check_integer
 from ntk2st.findings import Columns, Findings
 from ntk2st.networks.scoring import score
 from ntk2st.theory import Bound, Constants
@@ -30,6 +30,8 @@ def analyse(
         radius: R, within which L1 and L2 are taken to hold.
     """
     check_integer("steps", steps, 1)
+    check_between("confidence", confidence, 0)
+    steps = min(steps, run.steps)
     epsilon, network, rate = run.threshold(epsilon), run.initial(), run.protocol.learning_rate
     rows, start = run.train.at_most(1024).rows, parameters_to_vector(network.parameters()).detach()
     l1, l2, tau = 0.0, 0.0, math.inf
@@ -54,6 +56,12 @@ def analyse(
     )
     t = steps * rate
     bounds = _approximation(constants, t) | _separation(run, constants, epsilon, tau)
+    if not run.follows_theory():
+        unmet = {"plain SGD on the squared loss, from zero": False}
+        bounds = {
+            name: each._replace(conditions=each.conditions | unmet, vacuous=True)
+            for name, each in bounds.items()
+        }
     values = {
         "time": t,
         "epsilon": epsilon,

@@ -9,7 +9,7 @@ from ntk2st.errors import DivergenceError, check_integer
 from ntk2st.findings import Findings
 from ntk2st.networks.scoring import Scorer
 from ntk2st.seeding import Seed
-from ntk2st.training import Batches, fit
+from ntk2st.training import Batches
 
 
 def analyse(run: Run, epsilon: float | None = None, replicates: int = 20) -> Findings:
@@ -36,9 +36,7 @@ def _crossing(run: Run, source: Source, seed: Seed, epsilon: float) -> float:
     network = protocol.network(train, seed)
     batches, scorer = Batches(train, protocol.batch_size, seed), Scorer(network)
     try:
-        for step in fit(
-            network, protocol.optimizer(network.parameters()), batches, run.steps, protocol.loss
-        ):
+        for step in run.train_on(network, batches, run.steps):
             if stats.statistic(scorer(test.rows), test.n_x) >= epsilon:
                 return step * protocol.learning_rate
     except DivergenceError:

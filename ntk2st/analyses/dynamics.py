@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from itertools import chain
 
 import torch
 
@@ -14,7 +13,7 @@ from ntk2st.data.synthetic import Synthetic
 from ntk2st.errors import check_integer
 from ntk2st.findings import Findings
 from ntk2st.networks.scoring import score
-from ntk2st.training import Batch, fit
+from ntk2st.training import Batch
 
 _POINTS = 200
 
@@ -27,11 +26,8 @@ def analyse(run: Run, batch_size: int = 2000) -> Findings:
     check_integer("batch_size", batch_size, 2, 1_000_000)
     support, batches = _population(run, batch_size)
     network = run.initial().float()
-    steps = fit(
-        network, run.protocol.optimizer(network.parameters()), batches, run.steps, run.protocol.loss
-    )
     every, rows = math.ceil(max(run.steps, 1) / _POINTS), []
-    for step in chain([0], steps):
+    for step in run.train_on(network, batches, run.steps):
         if step % every == 0 or step == run.steps:
             scores = score(network, support.rows).double()
             norm = (support.measure @ scores.square()).sqrt().item()

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
+from ntk2st import stats
 from ntk2st.data.samples import Samples
 from ntk2st.errors import InputError, check_between
 from ntk2st.networks.scoring import as_input, score
@@ -15,7 +16,7 @@ from ntk2st.protocol import Protocol
 from ntk2st.result import TwoSampleResult
 from ntk2st.seeding import Seed
 from ntk2st.theory.modes import Forecast
-from ntk2st.training import Batches, fit
+from ntk2st.training import Batch, Batches, fit
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Run:
         result: Its verdict.
         metrics: Its rows of ``metrics.csv``.
         forecast: Gives what the initial kernel predicts, working it out once.
+        clipped: Whether its gradients were clipped, which the plain loop cannot repeat.
     """
 
     protocol: Protocol
@@ -45,6 +47,7 @@ class Run:
     result: TwoSampleResult
     metrics: pd.DataFrame
     forecast: Callable[[], Forecast]
+    clipped: bool = False
 
     @property
     def held_out(self) -> Samples:
@@ -63,13 +66,28 @@ class Run:
         if epsilon is None:
             epsilon = float(np.quantile(self.result.null_distribution, 1 - self.result.alpha))
             if epsilon <= 0:
-                raise InputError("the scores are constant, so epsilon has to be set")
+                raise InputError("the test's threshold is not positive, so epsilon has to be set")
         check_between("epsilon", epsilon, 0)
         return epsilon
 
     def starts_at_zero(self) -> bool:
         """Whether the initial output is zero, as every result of the theory needs."""
         return bool(score(self.initial(), self.train.head(64).rows).abs().max() < 1e-6)
+
+    def follows_theory(self) -> bool:
+        """Whether the run is plain SGD on the squared loss from a zero output."""
+        descends = self.protocol.is_plain_sgd and self.protocol.loss is stats.loss
+        return descends and not self.clipped and self.starts_at_zero()
+
+    def train_on(
+        self, network: nn.Module, batches: Callable[[int], Batch], steps: int
+    ) -> Iterator[int]:
+        """Train ``network`` with the run's loss and optimiser, yielding 0 and then each step."""
+        if self.clipped:
+            raise InputError("a run with gradient clipping cannot be repeated")
+        yield 0
+        optimizer = self.protocol.optimizer(network.parameters())
+        yield from fit(network, optimizer, batches, steps, self.protocol.loss)
 
     def initial(self, **changes: object) -> nn.Module:
         """A new float64 copy of the network before training, or of one with other settings."""
@@ -82,12 +100,4 @@ class Run:
     def replay(self, network: nn.Module, steps: int) -> Iterator[int]:
         """Train ``network`` as the run did, yielding 0 and then the step after each update."""
         train = self.train.with_rows(as_input(network, self.train.rows))
-        batches = Batches(train, self.protocol.batch_size, self.seed)
-        yield 0
-        yield from fit(
-            network,
-            self.protocol.optimizer(network.parameters()),
-            batches,
-            steps,
-            self.protocol.loss,
-        )
+        return self.train_on(network, Batches(train, self.protocol.batch_size, self.seed), steps)

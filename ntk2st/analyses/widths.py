@@ -23,6 +23,8 @@ def analyse(run: Run, widths: Sequence[int] = (64, 128, 256, 512, 1024, 2048, 40
         raise InputError(f"it needs a step or more, on at most {_MAX_ROWS:,} training rows")
     if not isinstance(widths, Sequence) or len(set(widths)) < 2:
         raise InputError(f"widths must be a list of two or more, got {widths!r}")
+    if run.protocol.frozen:
+        raise InputError("a frozen kernel does not drift")
     tables: dict[str, Columns] = {}
     for width in widths:
         with run.seed.global_stream("weights"):

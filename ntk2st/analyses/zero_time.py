@@ -2,7 +2,7 @@
 
 import torch
 
-from ntk2st import stats, theory
+from ntk2st import theory
 from ntk2st.analyses.run import Run
 from ntk2st.findings import Columns, Findings
 from ntk2st.networks.scoring import score
@@ -42,8 +42,7 @@ def analyse(run: Run, epsilon: float | None = None) -> Findings:
         "t_crossing": theory.crossing_time(eigenvalues, energies, epsilon),
         "t_upper": t_upper,
         "t_measured": _measured_crossing(run, epsilon),
-        "plain_sgd": run.protocol.is_plain_sgd and run.protocol.loss is stats.loss,
-        "starts_at_zero": run.starts_at_zero(),
+        "follows_theory": run.follows_theory(),
     }
 
     end = run.steps * run.protocol.learning_rate

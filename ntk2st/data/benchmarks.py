@@ -59,15 +59,21 @@ class Blob(_Planar):
 
 @dataclass(frozen=True, kw_only=True)
 class FourModes(_Planar):
-    """Unit Gaussians at (±20, ±20); in Q one is wider by 1 + ``effect`` (Biggs et al., 2023)."""
+    """Unit Gaussians at (±20, ±20); in Q one is wider by 1 + ``effect`` (Biggs et al., 2023).
 
+    Attributes:
+        unit: Every value is divided by this.
+    """
+
+    unit: float = 1.0
     effect: float = 0.3
     effect_range: ClassVar = (-1, math.inf)
 
     def sample(self, n: int, effect: float, generator: np.random.Generator) -> np.ndarray:
         corner = generator.integers(2, size=(n, 2))
         spread = 1 + effect * corner.all(1, keepdims=True)
-        return (40 * corner - 20 + spread * generator.standard_normal((n, 2))).astype(np.float32)
+        rows = 40 * corner - 20 + spread * generator.standard_normal((n, 2))
+        return (rows / self.unit).astype(np.float32)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ import torch
 
 from ntk2st.data.arrays import MIN_ROWS, as_samples
 from ntk2st.data.samples import Samples
-from ntk2st.data.scaling import for_plain_sgd, standardise
+from ntk2st.data.scaling import Scaling, centring, standardising
 from ntk2st.errors import InputError, check_choice, check_integer
 from ntk2st.seeding import Seed
 
@@ -90,6 +90,11 @@ class Digits(Finite):
         for digit in self.drop:
             check_integer("each of data.drop", digit, 0, 9)
 
+    @property
+    def scaling(self) -> Scaling:
+        """What was done to the pixels."""
+        return _digits()[2]
+
     def pools(self, seed: Seed) -> Samples:
         images, digits = digit_images()
         first, second = np.array_split(seed.generator("pools").permutation(len(images)), 2)
@@ -98,14 +103,19 @@ class Digits(Finite):
         return Samples.of(images[first], images[second])
 
 
-@cache
 def digit_images() -> tuple[np.ndarray, np.ndarray]:
     """The digits as centred images ``(1797, 1, 8, 8)``, and their classes."""
+    return _digits()[:2]
+
+
+@cache
+def _digits() -> tuple[np.ndarray, np.ndarray, Scaling]:
     from sklearn.datasets import load_digits
 
     data = load_digits()
-    images = data.images[:, None]
-    return for_plain_sgd(images - images.mean(0)), data.target
+    images = torch.tensor(data.images[:, None])
+    scaling = centring(images).for_plain_sgd(images)
+    return scaling(images).numpy(), data.target, scaling
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,12 +135,20 @@ class Files(Finite):
         return Samples(rows[order], len(rows) // 2)
 
     @cached_property
+    def scaling(self) -> Scaling:
+        """What is done to the files' values."""
+        return standardising(self._raw.rows).for_plain_sgd(self._raw.rows)
+
+    @cached_property
     def _samples(self) -> Samples:
+        return self._raw.with_rows(self.scaling(self._raw.rows))
+
+    @cached_property
+    def _raw(self) -> Samples:
         from ntk2st.data.files import read_pair
 
         paths = (self.x, self.x if self.same else self.y)
         if None in paths:
             raise InputError("data=files needs two paths: data.x=FILE data.y=FILE")
         x, y = map(str, paths)
-        samples, _ = as_samples(*read_pair(x, y), names=(x, y))
-        return samples.with_rows(torch.from_numpy(for_plain_sgd(standardise(samples.rows.numpy()))))
+        return as_samples(*read_pair(x, y), names=(x, y))[0]

@@ -10,7 +10,7 @@ from torch import nn
 from ntk2st import stats
 from ntk2st.data.finite import partition
 from ntk2st.data.samples import Samples
-from ntk2st.data.scaling import standardise
+from ntk2st.data.scaling import standardising
 from ntk2st.methods.witness import learn_witness
 from ntk2st.networks.scoring import score, score_blind
 from ntk2st.result import TwoSampleResult
@@ -23,9 +23,10 @@ def split_test(
     samples: Samples, columns: list[str], test: stats.PermutationTest, seed: Seed
 ) -> TwoSampleResult:
     """Scale the pooled rows, learn a witness on half of each sample and test the other half."""
-    rows = standardise(samples.rows.flatten(1).numpy())
+    rows = samples.rows.flatten(1)
+    rows = standardising(rows)(rows)
     rows *= min(1.0, math.sqrt(_FULL_SCALE_COLUMNS / len(columns)))
-    train, held_out, _ = partition(samples.with_rows(torch.from_numpy(rows).float()), seed)
+    train, held_out, _ = partition(samples.with_rows(rows.float()), seed)
     witness = learn_witness(train, seed)
     explain = partial(importances, witness, held_out, columns, seed)
     return held_out_test(witness, held_out, test, seed, (samples.n_x, samples.n_y), explain)

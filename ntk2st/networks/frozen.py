@@ -1,5 +1,6 @@
 """A network whose kernel cannot move."""
 
+import warnings
 from copy import deepcopy
 
 import torch
@@ -21,6 +22,11 @@ class Linearised(nn.Module):
         self.names = list(trained)
         self.steps = nn.ParameterList(torch.zeros_like(part) for part in trained.values())
         self.initial.requires_grad_(False)
+        with (
+            warnings.catch_warnings()
+        ):  # The first jvp loads parts of torch that warn of themselves.
+            warnings.filterwarnings("ignore", ".*torch.jit.script")
+            jvp(torch.sin, (torch.zeros(1),), (torch.zeros(1),))
 
     def forward(self, rows: Tensor) -> Tensor:
         def output(*weights: Tensor) -> Tensor:

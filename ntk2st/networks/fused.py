@@ -40,12 +40,14 @@ def _suits(rows: Tensor) -> bool:
 
 
 def is_paired_relu(network: nn.Module) -> TypeGuard[PairedMLP]:
-    """Whether this is a `PairedMLP` with ReLU, and no hook that going round it would skip."""
-    return (
-        type(network) is PairedMLP
-        and type(network.plus[1]) is nn.ReLU
-        and not any(each._forward_hooks or each._forward_pre_hooks for each in network.modules())
-    )
+    """Whether a plain network is a `PairedMLP` with ReLU, and its layers as they were made."""
+    if type(network) is not PairedMLP:
+        return False
+    shared = [nn.Linear, nn.ReLU] * (len(network.shared) // 2)
+    layers = [
+        [type(layer) for layer in part] for part in (network.shared, network.plus, network.minus)
+    ]
+    return layers == [shared, *[[nn.Linear, nn.ReLU, nn.Linear]] * 2]
 
 
 def can_fuse(rows: Tensor) -> bool:

@@ -26,10 +26,17 @@ _PLAIN = {
 
 def is_plain(network: nn.Module) -> bool:
     """Whether the network has only this package's modules and layers that hold no surprise."""
-    kinds = {type(module) for module in network.modules()} - _PLAIN
-    return all(
+    modules = list(network.modules())
+    kinds = {type(module) for module in modules} - _PLAIN
+    ours = (
         kind.__module__.startswith("ntk2st.") and getattr(kind, "is_plain", True) for kind in kinds
     )
+    return all(ours) and not any(map(_is_altered, modules))
+
+
+def _is_altered(module: nn.Module) -> bool:
+    hooks = (module._forward_hooks, module._forward_pre_hooks, module._backward_hooks)
+    return any(hooks) or "forward" in vars(module)
 
 
 @contextmanager
@@ -60,10 +67,11 @@ def as_rows(rows: Any, name: str) -> Tensor:
 
 
 def as_input(network: nn.Module, rows: Tensor) -> Tensor:
-    """The rows on the network's device and, unless they are indices, in its dtype."""
+    """The rows on the network's device and, unless they may be indices, in its dtype."""
     tensors = chain(network.parameters(), network.buffers())
     like = next((tensor for tensor in tensors if tensor.is_floating_point()), rows)
-    return rows.to(like.device, like.dtype if rows.is_floating_point() else rows.dtype)
+    numbers = rows.is_floating_point() or is_plain(network)
+    return rows.to(like.dtype if numbers else rows.dtype).to(like.device)
 
 
 def one_per_row(output: Tensor, n: int) -> Tensor:
@@ -80,7 +88,7 @@ class Scorer:
     def __init__(self, network: nn.Module) -> None:
         self.network, self.plain = network, is_plain(network)
         self.width = max((len(part) for part in network.parameters() if part.ndim), default=1)
-        self.paired_relu = is_paired_relu(network)
+        self.paired_relu = self.plain and is_paired_relu(network)
         reuse_freed_memory()
 
     def __call__(self, rows: Tensor) -> Tensor:

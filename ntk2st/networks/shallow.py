@@ -27,12 +27,10 @@ class Shallow(NamedTuple):
 
 
 def is_shallow(network: nn.Module) -> bool:
-    """Whether `as_shallow` describes the network and all of its training."""
-    return (
-        is_paired_relu(network)
-        and not network.shared
-        and all(parameter.requires_grad for parameter in network.parameters())
-    )
+    """Whether `as_shallow` describes a plain network and all of its training."""
+    if not is_paired_relu(network) or network.shared:
+        return False
+    return [parameter.requires_grad for parameter in network.parameters()] == [True] * 7
 
 
 @torch.no_grad()

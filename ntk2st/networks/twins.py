@@ -43,4 +43,9 @@ def antisymmetric(module: nn.Module) -> nn.Module:
         raise TypeError(f"module must be a torch.nn.Module, got {type(module).__name__}")
     if any(map(nn.parameter.is_lazy, module.parameters())):
         raise InputError("module has lazy parameters; call it on a batch first to create them")
-    return Antisymmetric(module)
+    try:
+        return Antisymmetric(module)
+    except RuntimeError as error:
+        raise InputError(
+            f"module cannot be copied, as when it is pruned by hooks: {error}"
+        ) from None

@@ -38,7 +38,8 @@ class Gradients:
                 network = deepcopy(network)
             parameters = list(network.parameters())
         self.network, self.plain, self.may_factor = network, is_plain(network), True
-        self.shallow, self.max_dense = is_shallow(network), math.inf
+        self.shallow, self.max_dense = self.plain and is_shallow(network), math.inf
+        self._unchecked = True
         reuse_freed_memory()
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
         if not self.parameters:
@@ -70,8 +71,10 @@ class Gradients:
 
     def _checked(self, rows: Tensor) -> Features:
         network, parameters = self.network, self.parameters
+        if self._unchecked:
+            _refuse_dependent_rows(network, parameters, rows)
+            self._unchecked = len(rows) < 2
         scores = one_per_row(network(rows.clone()), len(rows))
-        _refuse_dependent_rows(network, rows, scores.detach())
         weights = torch.randn(len(rows), generator=torch.Generator().manual_seed(0))
         weights = weights.to(parameters[0])
         expected = gradient((scores * weights).sum(), parameters)
@@ -93,9 +96,10 @@ class Gradients:
         return Features([], row_by_row(network, parameters, rows), whole)
 
 
-def _close(actual: list[Tensor], expected: list[Tensor]) -> bool:
+def _close(actual: list[Tensor], expected: list[Tensor], slack: float = 0.0) -> bool:
+    """Equal but for rounding, relative to the size of the whole."""
     error = sum((a - b).norm() for a, b in zip(actual, expected, strict=True))
-    slack = 100 * torch.finfo(expected[0].dtype).eps
+    slack = max(slack, 100 * torch.finfo(expected[0].dtype).eps)
     return bool(error <= slack * sum(part.norm() for part in expected))
 
 
@@ -108,9 +112,14 @@ def _refuse_batch_statistics(network: nn.Module) -> None:
             )
 
 
-def _refuse_dependent_rows(network: nn.Module, rows: Tensor, scores: Tensor) -> None:
-    alone = one_per_row(network(rows[-1:].clone()), 1).detach()
-    if (alone - scores[-1]).abs() > 1e-2 * scores.abs().max() + 1e-4:
+def _refuse_dependent_rows(network: nn.Module, parameters: list[Tensor], rows: Tensor) -> None:
+    """Compare a row's gradient alone and in company. Its score would not tell: it may be zero."""
+    alone, among = (
+        gradient(one_per_row(network(part.clone()), len(part))[-1], parameters)
+        for part in (rows[-1:], rows[-8:])
+    )
+    alone, among = ([part.to_dense() for part in each] for each in (alone, among))
+    if all(part.isfinite().all() for part in alone) and not _close(among, alone, 1e-2):
         raise InputError(
             "the network's score for a row depends on the other rows of the batch, or is random "
             "in evaluation mode, so it has no kernel"

@@ -19,7 +19,7 @@ from ntk2st.power.study import Study
 from ntk2st.power.table import merge, power_table
 from ntk2st.protocol import Protocol
 from ntk2st.stats import PermutationTest
-from ntk2st.training import PLAIN_SGD
+from ntk2st.training import PLAIN_SGD, BatchSize
 
 
 def power_study(
@@ -30,7 +30,7 @@ def power_study(
     epochs: int | Sequence[float] = 14,
     model: Callable[..., nn.Module] = PairedMLP,
     optimizer: Callable[..., torch.optim.Optimizer] = PLAIN_SGD,
-    batch_size: int | None = 50,
+    batch_size: BatchSize = "auto",
     method: str = "split",
     level: bool = False,
     alpha: float = 0.05,
@@ -52,7 +52,7 @@ def power_study(
         epochs: Test after each epoch up to this one, or at these epochs, which may be fractions.
         model: Makes a network from ``shape``, that of one row, and the grid's width and depth.
         optimizer: Makes an optimiser from parameters and the grid's ``lr``.
-        batch_size: None for full batches.
+        batch_size: None for full batches; ``"auto"`` is 50, or more for very unequal samples.
         method: ``"split"`` trains ``model``. Any other method of `ntk2st.two_sample_test` runs
             with its own defaults, and gives one row a cell.
         level: Also measure the rejection rate with both samples from the first distribution.

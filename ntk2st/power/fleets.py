@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, stack_module_state, vmap
 
-from ntk2st.networks.scoring import score
+from ntk2st.networks.scoring import is_plain, score
 from ntk2st.networks.shallow import as_shallow, is_shallow, with_ones
 from ntk2st.protocol import Protocol
 from ntk2st.seeding import Seed
@@ -39,7 +39,7 @@ def make_fleet(
     networks: Sequence[nn.Module], protocol: Protocol, seeds: Sequence[Seed], row: Tensor
 ) -> Fleet:
     """The fastest fleet that trains these networks exactly as single runs would."""
-    if is_shallow(networks[0]) and protocol.is_plain_sgd:
+    if is_plain(networks[0]) and is_shallow(networks[0]) and protocol.is_plain_sgd:
         return ShallowFleet(networks, protocol)
     if type(protocol.optimizer(networks[0].parameters())) in _ELEMENTWISE and _maps(
         networks[0], row

@@ -16,7 +16,7 @@ from ntk2st.networks.scoring import blind_order, score
 from ntk2st.power.fleets import make_fleet
 from ntk2st.protocol import Protocol
 from ntk2st.seeding import Seed
-from ntk2st.training import DIVERGED_LOSS, Batch, epoch_order
+from ntk2st.training import DIVERGED_LOSS, Batch, batch_rows, epoch_order
 
 NULL_DRAWS = 4  # Kept from each permutation null, to draw the pooled one.
 
@@ -104,7 +104,7 @@ def _train(
     ])  # fmt: skip
     places = torch.stack([inverse for _, inverse in blind])
     fleet = make_fleet(networks, protocol, seeds, distinct[0, 0])
-    size = min(protocol.batch_size or len(trains[0]), len(trains[0]))
+    size = batch_rows(protocol.batch_size, trains[0])
     batches = enumerate(
         _batches(fleet.encode(placed([each.rows for each in trains])), trains[0], size, seeds)
     )

@@ -16,18 +16,26 @@ _NAME = re.compile(r"cell(\d+)-(null|alternative)-(\d+)-(\d+)\.npz")
 
 def save_chunk(folder: Path, job: Job, outcomes: Outcomes) -> None:
     """Write the outcomes of one job."""
-    hypothesis = "null" if job.null else "alternative"
-    (folder / "replicates").mkdir(exist_ok=True)
-    path = folder / "replicates" / f"cell{job.cell}-{hypothesis}-{job.start}-{job.stop}.npz"
-    with replacing(path) as scratch, scratch.open("wb") as file:
+    (folder / "replicates").mkdir(parents=True, exist_ok=True)
+    with replacing(_path(folder, job)) as scratch, scratch.open("wb") as file:
         np.savez(file, format_version=FORMAT_VERSION, **outcomes._asdict())
 
 
+def saved_jobs(folder: Path) -> list[Job]:
+    """The jobs that the folder holds."""
+    names = (_NAME.fullmatch(path.name) for path in folder.glob("replicates/*.npz"))
+    return [Job(int(n[1]), n[2] == "null", int(n[3]), int(n[4])) for n in names if n]
+
+
 def saved_chunks(folder: Path) -> Iterator[tuple[Job, Outcomes]]:
-    """Every job that the folder holds."""
-    for path in sorted(folder.glob("replicates/*.npz")):
-        if found := _NAME.fullmatch(path.name):
-            with reading(path), np.load(path) as stored:
-                check_version("study result", int(stored["format_version"]))
-                outcomes = Outcomes(*(stored[name] for name in Outcomes._fields))
-            yield Job(int(found[1]), found[2] == "null", int(found[3]), int(found[4])), outcomes
+    """Those jobs with their outcomes."""
+    for job in saved_jobs(folder):
+        with reading(path := _path(folder, job)), np.load(path) as stored:
+            check_version("study result", int(stored["format_version"]))
+            outcomes = Outcomes(*(stored[name] for name in Outcomes._fields))
+        yield job, outcomes
+
+
+def _path(folder: Path, job: Job) -> Path:
+    hypothesis = "null" if job.null else "alternative"
+    return folder / "replicates" / f"cell{job.cell}-{hypothesis}-{job.start}-{job.stop}.npz"

@@ -20,6 +20,7 @@ from ntk2st.power.grid import Cell
 from ntk2st.power.replicates import Hardware, Outcomes, Stopped, run_replicates
 from ntk2st.protocol import Protocol
 from ntk2st.seeding import Seed
+from ntk2st.training import batch_rows
 
 MAX_REPLICATES = 1_000_000
 _CPU_BUDGET = 1 << 30
@@ -172,15 +173,15 @@ def _demand(protocol: Protocol, seed: Seed, tests: int, on: Hardware) -> _Demand
         network = protocol.network(train, seed)
     except TypeError as error:
         raise InputError(f"the model does not take the grid's settings: {error}") from None
-    outputs = [1]
+    outputs, plain = [1], is_plain(network)
     for module in network.modules():
         module.register_forward_hook(lambda _, __, output: outputs.append(_size(output)))
     score(network, train.rows[:1])
-    batch = min(protocol.batch_size or len(train), len(train))
+    batch = batch_rows(protocol.batch_size, train)
     # Rows as drawn, stacked and encoded; an epoch's order; scores; weights and their gradients.
     numbers = 4 * (train.rows.numel() + test.rows.numel()) + 12 * len(train) + 2 * tests * len(test)
     numbers += 6 * sum(map(torch.numel, network.parameters())) + 2 * max(batch, 100) * sum(outputs)
-    return _Demand(numbers * on.dtype.itemsize, batch * max(outputs), is_plain(network))
+    return _Demand(numbers * on.dtype.itemsize, batch * max(outputs), plain)
 
 
 def _size(output: object) -> int:

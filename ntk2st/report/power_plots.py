@@ -84,6 +84,8 @@ def _curves(
         )
     if line is not None:
         axes.axhline(line, color=GREY, linestyle="--", linewidth=1)
+    if along != "epoch" and len(values := table[along].unique()) <= 7:
+        axes.set_xticks(values, [_label(value) for value in values])
     axes.set_ylim(0, 1.02 if rate == "power" else None)
     legend(axes, columns=3 if len(others) < 2 else 2)
     caption = "With exact 95% intervals."

@@ -25,7 +25,7 @@ def make_analyses(config: Config) -> dict[str, Analysis]:
 
 
 def analyse(analyses: dict[str, Analysis], run: Run, folder: RunFolder, tracker: Tracker) -> None:
-    """Run those that the folder does not hold yet. One that does not apply costs no verdict."""
+    """Run those that the folder does not hold yet. One that fails costs no verdict."""
     with progress_bar(len(analyses), "analysis") as bar:
         for name, analysis in analyses.items():
             bar.set_description(name)
@@ -33,9 +33,10 @@ def analyse(analyses: dict[str, Analysis], run: Run, folder: RunFolder, tracker:
             if findings is None:
                 try:
                     findings = analysis(run)
-                except InputError as error:
-                    bar.write(f"ntk2st: skipped theory.{name}: {error}", file=sys.stderr)
-                    findings = Findings(skipped=str(error))
+                except Exception as error:
+                    reason = str(error) if isinstance(error, InputError) else repr(error)
+                    bar.write(f"ntk2st: skipped theory.{name}: {reason}", file=sys.stderr)
+                    findings = Findings(skipped=reason)
                 folder.write_findings(name, findings)
             prefix = f"theory/{name}/"
             tracker.summarise({prefix + key: value for key, value in findings.values.items()})

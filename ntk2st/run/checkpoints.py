@@ -1,81 +1,115 @@
-"""Periodic checkpoints, and a clean stop on a signal."""
+"""Periodic, atomic checkpoints, and a clean stop on a signal."""
 
+import io
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import torch
-from pytorch_lightning import LightningModule, Trainer
+from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.callbacks import Checkpoint
+from pytorch_lightning.plugins import TorchCheckpointIO
 
 from ntk2st.errors import InterruptedRun, check_integer
-from ntk2st.result import FORMAT_VERSION, check_version
+from ntk2st.folder import RunFolder
+from ntk2st.result import FORMAT_VERSION
 from ntk2st.run.logger import RunLogger
 from ntk2st.run.signals import on_stop_signal
-from ntk2st.storage import reading, replacing
+from ntk2st.storage import replacing
 
 
-def saved(folder: Path) -> list[Path]:
-    """The checkpoints in a folder, oldest first."""
-    return sorted(folder.glob("step-*.ckpt"))
+class AtomicIO(TorchCheckpointIO):
+    """Lightning's own writer goes through the system's temporary folder, often another disk."""
+
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
+    ) -> None:
+        content = io.BytesIO()
+        torch.save(checkpoint, content)
+        Path(path).parent.mkdir(exist_ok=True)
+        with replacing(Path(path)) as scratch:
+            scratch.write_bytes(content.getbuffer())
 
 
-def read_checkpoint(path: Path) -> dict[str, Any]:
-    """Load a checkpoint without running code from it."""
-    with reading(path):
-        checkpoint: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
-        check_version("checkpoint", checkpoint["format_version"])
-    return checkpoint
+class StopSignal(Callback):
+    """Notes SIGTERM and Ctrl-C during training. Lightning's own handler would exit with 0."""
+
+    def __init__(self) -> None:
+        self.number, self._handlers = 0, ExitStack()
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._handlers.enter_context(
+            on_stop_signal(lambda number, _: setattr(self, "number", number))
+        )
+
+    def on_train_end(self, *_: Any, **__: Any) -> None:
+        self._handlers.close()
+
+    on_exception = on_train_end
+
+    def received(self, trainer: Trainer) -> int:
+        """The signal that any process has had, or 0. Every process must ask at the same step."""
+        if trainer.world_size == 1:
+            return self.number
+        number = torch.tensor(self.number, device=trainer.strategy.root_device)
+        torch.distributed.all_reduce(number, torch.distributed.ReduceOp.MAX)
+        return int(number)
 
 
 class Checkpoints(Checkpoint):
-    """Save at the end of each epoch, at the end of training, and on SIGTERM or Ctrl-C.
+    """Save at the end of each epoch and of training, and on a stop signal.
 
     Args:
         folder: Where to save.
         logger: Flushed first, so that the metrics never lag behind a checkpoint.
+        stop: Says when to save and stop.
+        extras: Further entries of every checkpoint.
         keep: How many of the newest to keep; None for all.
+        every_n_steps: Also save this often, within long epochs.
     """
 
-    def __init__(self, folder: Path, logger: RunLogger, keep: int | None = 3) -> None:
-        if keep is not None:
-            check_integer("checkpoint.keep", keep, 1)
-        self.folder, self.logger, self.keep = folder, logger, keep
-        self._signal = 0
-        self._handlers = ExitStack()
-
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        # Lightning's own handler for SIGTERM would exit with status 0.
-        self._handlers.enter_context(on_stop_signal(self._note))
+    def __init__(
+        self,
+        folder: RunFolder,
+        logger: RunLogger,
+        stop: StopSignal,
+        extras: dict[str, Any],
+        keep: int | None = 3,
+        every_n_steps: int | None = None,
+    ) -> None:
+        for name, value in [("keep", keep), ("every_n_steps", every_n_steps)]:
+            if value is not None:
+                check_integer(f"checkpoint.{name}", value, 1)
+        self.folder, self.logger, self.stop, self.extras = folder, logger, stop, extras
+        self.keep, self.every_n_steps = keep, every_n_steps
+        self._saved_step = -1
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
-        if self._signal or trainer.is_last_batch:
+        step, signal = trainer.global_step, self.stop.received(trainer)
+        if (
+            signal
+            or trainer.is_last_batch
+            or (self.every_n_steps and step % self.every_n_steps == 0)
+        ):
             self._save(trainer)
-        if self._signal:
-            raise InterruptedRun(self._signal, f"at step {trainer.global_step:,}")
+        if signal:
+            raise InterruptedRun(signal, f"at step {step:,}")
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._save(trainer)
-        self._handlers.close()
-
-    def on_exception(self, *_: Any, **__: Any) -> None:
-        self._handlers.close()
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        checkpoint["format_version"] = FORMAT_VERSION
-        self.logger.flush()  # Lightning calls this hook last, so the observers have logged.
-
-    def _note(self, number: int, frame: object) -> None:
-        self._signal = number
+        checkpoint |= self.extras | {"format_version": FORMAT_VERSION}
+        if trainer.is_global_zero:
+            self.logger.flush()  # Lightning calls this hook last, so the observers have logged.
 
     def _save(self, trainer: Trainer) -> None:
-        path = self.folder / f"step-{trainer.global_step:09d}.ckpt"
-        if path.exists():
+        if self._saved_step == trainer.global_step:
             return
-        self.folder.mkdir(exist_ok=True)
-        with replacing(path) as scratch:
-            trainer.save_checkpoint(scratch, weights_only=False)
-        for old in saved(self.folder)[: -self.keep] if self.keep else ():
-            old.unlink()
+        trainer.save_checkpoint(self.folder.checkpoint(trainer.global_step), weights_only=False)
+        self._saved_step = trainer.global_step
+        if self.keep and trainer.is_global_zero:
+            for old in self.folder.checkpoints[: -self.keep]:
+                old.unlink()

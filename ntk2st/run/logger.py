@@ -42,7 +42,12 @@ class RunLogger(Logger):
 
     def start(self, step: int) -> None:
         """Begin the file, or cut it back to the step that a resumed run goes on from."""
-        self._rewrite([row for row in self._read() if step and int(row["step"]) <= step])
+        rows = [row for row in self._read() if step and int(row["step"]) <= step]
+        self._rewrite(rows)
+        for row in rows:  # The tracker drops those that it already has.
+            self.tracker.log(
+                {key: float(cell) for key, cell in row.items() if cell} | {"step": int(row["step"])}
+            )
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         if step not in self._pending and time.monotonic() - self._flushed > _FLUSH_SECONDS:

@@ -10,14 +10,14 @@ from typing import Any
 from tqdm import tqdm
 
 
-def progress_bar(total: int | None, unit: str, initial: int = 0) -> Any:
+def progress_bar(total: int | None, unit: str, initial: int = 0, shown: bool = True) -> Any:
     """A bar with the time left, on standard error and only if that is a terminal."""
     return tqdm(
         total=total,
         initial=initial,
         unit=unit,
         file=sys.stderr,
-        disable=None,
+        disable=None if shown else True,
         leave=False,
         dynamic_ncols=True,
         mininterval=0.2,

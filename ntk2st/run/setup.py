@@ -9,6 +9,7 @@ from torch import nn
 from ntk2st.errors import InputError, check_between, check_choice
 from ntk2st.folder import RunFolder, flatten
 from ntk2st.protocol import Protocol
+from ntk2st.run.cluster import weight_dtype
 from ntk2st.run.config import Config, blaming, build, factory
 from ntk2st.run.tracking import Tracker
 from ntk2st.stats import LOSSES, PermutationTest
@@ -25,12 +26,19 @@ _FREE_ON_RESUME = (
         "power.memory_budget",
         "power.chunk",
     ),
-    *("trainer.accelerator", "trainer.devices", "trainer.enable_progress_bar"),
+    *(
+        "trainer.accelerator",
+        "trainer.devices",
+        "trainer.num_nodes",
+        "trainer.strategy",
+        "trainer.enable_progress_bar",
+    ),
 )
 
 
 def make_protocol(config: Config) -> Protocol:
     """The data, network, optimiser and permutation test that a config describes."""
+    weight_dtype(config["trainer"])
     with blaming("test"):
         test = PermutationTest(**config["test"])
     with blaming("optimizer"):

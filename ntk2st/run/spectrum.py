@@ -73,10 +73,8 @@ def _complete(config: Config, folder: RunFolder, images: Images, spectra: list[n
     """Add the missing runs to ``spectra``, saving after each, and then report."""
     tracker, runs = make_tracker(config), config["spectrum"]["runs"]
     _check_model(config, images)
-    if not (config["resume"] and folder.used):
-        folder.claim(config)
-    folder.report.unlink(missing_ok=True)
-    with tracker.running(folder.path, config):
+    with folder.claimed(config), tracker.running(folder.path, config):
+        folder.report.unlink(missing_ok=True)
         with progress_bar(runs, "run", initial=len(spectra)) as bar:
             for run in range(len(spectra), runs):
                 network, rows = draw(config, images, run)

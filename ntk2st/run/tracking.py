@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ntk2st.errors import check_choice
+from ntk2st.storage import write_text
 
 if TYPE_CHECKING:
     from ntk2st.report.page import Page
@@ -22,6 +23,7 @@ class Tracker:
     Attributes:
         mode: ``"online"``, ``"offline"`` or ``"disabled"``. If None: ``WANDB_MODE``, else online
             for a user who is logged in, else offline. It never prompts.
+        log_checkpoint: Upload the last checkpoint as an artifact.
     """
 
     project: str | None = None
@@ -30,10 +32,12 @@ class Tracker:
     group: str | None = None
     tags: list[str] = field(default_factory=list)
     mode: str | None = None
+    log_checkpoint: bool = False
 
     def __post_init__(self) -> None:
         check_choice("logger.mode", self.mode, ("online", "offline", "disabled", None))
         self._run: Any = None
+        self._next_step = 0
 
     @contextmanager
     def running(self, folder: Path, config: dict[str, Any]) -> Iterator[None]:
@@ -52,10 +56,11 @@ class Tracker:
             self._run = None
 
     def log(self, row: Mapping[str, Any]) -> None:
-        """Add a row to the history."""
-        if self._run is not None:
+        """Add a row to the history, unless a resumed run already has that step."""
+        if self._run is not None and row["step"] >= self._next_step:
             with self._forgiving():
-                self._run.log(dict(row))
+                self._run.log(dict(row), step=row["step"], commit=True)
+                self._next_step = row["step"] + 1
 
     def summarise(self, values: Mapping[str, Any]) -> None:
         """Set entries of the summary."""
@@ -87,6 +92,12 @@ class Tracker:
                             as_pixels(panel.figure), caption=panel.caption
                         )
 
+    def offer_checkpoint(self, path: Path) -> None:
+        """Log a checkpoint as a model artifact, if the user asked for that."""
+        if self._run is not None and self.log_checkpoint:
+            with self._forgiving():
+                self._run.log_artifact(path, name=f"model-{self._run.id}", type="model")
+
     def _start(self, folder: Path, config: dict[str, Any]) -> None:
         os.environ.setdefault("WANDB_SILENT", "true")
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
@@ -97,7 +108,11 @@ class Tracker:
             if mode:
                 print("ntk2st: not logged in to W&B, so this run is kept offline", file=sys.stderr)
             mode = "offline"
+        record = folder / "wandb" / "id"
+        earlier = record.read_text() if record.exists() else None
         self._run = wandb.init(
+            id=earlier,
+            resume="allow" if earlier and mode in (None, "", "online") else None,
             project=str(self.project or os.environ.get("WANDB_PROJECT", "ntk2st")),
             entity=self.entity,
             name=self.name and str(self.name),
@@ -109,7 +124,11 @@ class Tracker:
             reinit="create_new",
             settings=wandb.Settings(console="off"),
         )
-        self._run.define_metric("*", step_metric="step")
+        self._run.define_metric("*", step_metric="time")
+        # Offline W&B cannot append, so a resumed run starts from step 0 and is sent every row.
+        self._next_step = self._run.step
+        record.parent.mkdir(exist_ok=True)
+        write_text(record, self._run.id)
 
     @contextmanager
     def _forgiving(self) -> Iterator[None]:

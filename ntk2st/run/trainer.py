@@ -5,38 +5,42 @@ from typing import Any
 from pytorch_lightning import Callback, LightningModule, Trainer
 
 from ntk2st.callbacks.clock import Clock
-from ntk2st.errors import InputError, check_integer
+from ntk2st.errors import InputError, check_choice, check_integer
 from ntk2st.folder import RunFolder
-from ntk2st.run.checkpoints import Checkpoints
+from ntk2st.run.checkpoints import AtomicIO, Checkpoints, StopSignal
+from ntk2st.run.cluster import accelerator
 from ntk2st.run.config import Config, blaming, resolve
 from ntk2st.run.logger import RunLogger
 from ntk2st.run.progress import progress_bar
 
 
-def make_trainer(config: Config, folder: RunFolder, logger: RunLogger) -> Trainer:
+def make_trainer(
+    config: Config, folder: RunFolder, logger: RunLogger, extras: dict[str, Any]
+) -> Trainer:
     """The Trainer that ``config`` describes, with the run's own logger, bar and checkpoints."""
     with blaming("trainer"):
         options = {key: resolve(value) for key, value in config["trainer"].items()}
         _check(options)
+        options["accelerator"] = accelerator(options)
     with blaming("callbacks"):
         chosen = [resolve(section) for section in config["callbacks"].values() if section]
-    callbacks = [Clock(options["log_every_n_steps"]), *chosen]
+    stop = StopSignal()
+    callbacks = [stop, Clock(options["log_every_n_steps"]), *chosen]
     if options.pop("enable_progress_bar"):
         callbacks.append(_Progress(logger))
     with blaming("checkpoint"):
-        callbacks.append(Checkpoints(folder.checkpoints, logger, **config["checkpoint"]))
+        callbacks.append(Checkpoints(folder, logger, stop, extras, **config["checkpoint"]))
     with blaming("trainer"):
-        trainer = Trainer(
+        plugins = [AtomicIO(), *options.pop("plugins", [])]
+        return Trainer(
             **options,
+            plugins=plugins,
             callbacks=callbacks,
             logger=logger,
             default_root_dir=folder.path,
             enable_progress_bar=False,
             use_distributed_sampler=False,
         )
-    if trainer.world_size > 1:
-        raise InputError("a run uses one device: set trainer.devices=1 and trainer.num_nodes=1")
-    return trainer
 
 
 def _check(options: Config) -> None:
@@ -46,6 +50,12 @@ def _check(options: Config) -> None:
             check_integer(f"trainer.{key}", options[key], 0)
     if options["max_epochs"] in (None, -1) and options["max_steps"] == -1:
         raise InputError("the run would never end: set trainer.max_epochs or trainer.max_steps")
+    if isinstance(options["strategy"], str):
+        check_choice(
+            "trainer.strategy",
+            options["strategy"],
+            ("auto", "ddp", "ddp_find_unused_parameters_true"),
+        )
     if options["accumulate_grad_batches"] != 1:
         raise InputError("trainer.accumulate_grad_batches must be 1; raise batch_size instead")
 
@@ -61,10 +71,11 @@ class _Progress(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         total = int(trainer.estimated_stepping_batches)
-        self.bar = progress_bar(total, "step", initial=trainer.global_step)
+        if trainer.is_global_zero:
+            self.bar = progress_bar(total, "step", initial=trainer.global_step)
 
     def on_train_batch_end(self, *_: Any, **__: Any) -> None:
-        if self.bar.update():
+        if self.bar is not None and self.bar.update():
             row = self.logger.latest
             shown = (f"{label} {row[key]:.3f}" for key, label in self._SHOWN if key in row)
             self.bar.set_postfix_str(", ".join(shown))

@@ -72,7 +72,9 @@ def forecast(
             no more rows than that, or a kernel of no higher rank, nothing is lost.
         modes: The most to keep. The trailing ones are noise, so never over a quarter of the rows.
     """
-    network, samples = deepcopy(network).cpu().double(), samples.head(_MAX_ROWS)
+    shuffle = torch.Generator().manual_seed(0)  # The first rows of a sorted sample are no sample.
+    x, y = (rows[torch.randperm(len(rows), generator=shuffle)] for rows in (samples.x, samples.y))
+    network, samples = deepcopy(network).cpu().double(), Samples.of(x, y).head(_MAX_ROWS)
     chosen = samples.head(landmarks)
     spectrum = weighted_spectrum(empirical_ntk(network, chosen.rows), chosen.labels)
     # Nyström features: their inner product is the kernel, so their principal axes are its modes.
@@ -93,7 +95,7 @@ def forecast(
     variance = (1 - on_x.square() - on_y.square()) / max(1, samples.n_x - 1)
     functions = Eigenfunctions(network, chosen.rows, features.weights @ whitening)
     energies = (on_x - on_y).square() - variance
-    error = (2 * variance.square() + 4 * variance * energies).sum().clamp(min=0).sqrt().item()
+    error = (2 * variance @ variance + (4 * variance @ energies).clamp(min=0)).sqrt().item()
     return Forecast(eigenvalues, functions, on_x - on_y, energies, error)
 
 

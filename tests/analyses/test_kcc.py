@@ -157,3 +157,18 @@ def test_findings_and_figures_reach_wandb(train):
     assert summary["theory/bounds/bounds"]["_type"] == "table-file"
     assert summary["figures/spectrum"]["_type"] == "image-file"
     assert len(records["history"]) == 11
+
+
+@pytest.mark.parametrize("option", ["optimizer=adam", "loss=logistic", "model.zero_output=false"])
+def test_no_bound_is_claimed_for_training_that_the_theory_does_not_describe(option, train):
+    folder = train("theory=[bounds,a_posteriori]", "model=fc", "batch_size=null", option)
+    assert all(found(folder, "bounds")["bounds"]["vacuous"])
+    assert "train_drift_bound" not in found(folder, "a_posteriori")
+
+
+@pytest.mark.parametrize(
+    ("option", "reason"),
+    [("trainer.gradient_clip_val=0.01", "clipping"), ("theory.bounds.radius=abc", "TypeError")],
+)
+def test_an_analysis_that_cannot_run_is_skipped(option, reason, train):
+    assert reason in found(train("theory=bounds", option), "bounds")

@@ -14,7 +14,12 @@ def draw(kind, **options):
 
 def test_blob_has_the_covariances_of_the_published_code():
     x, y = draw(Blob)
-    for rows, centre, covariance in [(x, (0, 0), 0.0), (y, (0, 0), -0.02), (y, (1, 0), -0.026), (y, (2, 2), 0.026)]:
+    for rows, centre, covariance in [
+        (x, (0, 0), 0.0),
+        (y, (0, 0), -0.02),
+        (y, (1, 0), -0.026),
+        (y, (2, 2), 0.026),
+    ]:
         factor = np.linalg.cholesky([[0.03, covariance], [covariance, 0.03]])
         mode = rows[(np.abs(rows - centre) < 0.5).all(1)]
         np.testing.assert_allclose(np.cov(mode.T), factor.T @ factor, rtol=0.13, atol=0.0015)
@@ -23,14 +28,24 @@ def test_blob_has_the_covariances_of_the_published_code():
 def test_scale_and_four_modes():
     assert draw(Scale)[1].std(0) == pytest.approx([1.3] + [1] * 9, abs=0.01)
     y = draw(FourModes)[1]
-    spreads = [y[(np.sign(y) == signs).all(1)].std(0).mean() for signs in [(1, 1), (1, -1), (-1, 1), (-1, -1)]]
+    spreads = [
+        y[(np.sign(y) == signs).all(1)].std(0).mean()
+        for signs in [(1, 1), (1, -1), (-1, 1), (-1, -1)]
+    ]
     assert spreads == pytest.approx([1.3, 1, 1, 1], abs=0.015)
 
 
 def test_perturbed_has_the_stated_density():
     def bump(t):
-        inside = [(-1 < t) & (t < -0.5), (-0.5 < t) & (t < 0)]
-        return np.piecewise(t, inside, [lambda t: np.exp(-1 / (1 - (4 * t + 3) ** 2)), lambda t: -np.exp(-1 / (1 - (4 * t + 1) ** 2))])
+        inside = [(t > -1) & (t < -0.5), (t > -0.5) & (t < 0)]
+        return np.piecewise(
+            t,
+            inside,
+            [
+                lambda t: np.exp(-1 / (1 - (4 * t + 3) ** 2)),
+                lambda t: -np.exp(-1 / (1 - (4 * t + 1) ** 2)),
+            ],
+        )
 
     signs, grid = (1, -1, -1, -1), (np.arange(240) + 0.5) / 240
     waves = np.stack([bump(2 * grid - 1), bump(2 * grid - 2)])
@@ -41,7 +56,9 @@ def test_perturbed_has_the_stated_density():
     assert len({Perturbed().instance(Seed(0, index)).signs for index in range(9)}) > 1
 
 
-@pytest.mark.parametrize("name", ["blob", "hdgm", "mean", "scale", "digits_no_zero", "four_modes", "perturbed"])
+@pytest.mark.parametrize(
+    "name", ["blob", "hdgm", "mean", "scale", "digits_no_zero", "four_modes", "perturbed"]
+)
 def test_each_problem_trains_with_the_default_network(name, train):
     folder = train(f"data={name}", "callbacks=statistics", "trainer.max_steps=12", base=QUIET)
     assert metrics(folder).loss.max() < 10

@@ -7,7 +7,7 @@ from hypothesis.extra.numpy import arrays
 
 from ntk2st.data import Digits, Files, Gaussian, Mixture
 from ntk2st.data.finite import digit_images
-from ntk2st.data.scaling import standardise
+from ntk2st.data.scaling import standardising
 from ntk2st.seeding import Seed
 
 
@@ -73,6 +73,9 @@ def test_files_leave_a_population_only_if_asked(tmp_path):
 
 @given(arrays(float, (9, 2), elements=st.floats(allow_nan=False, allow_infinity=False)))
 def test_scaling_is_finite_increasing_and_blind_to_order(rows):
+    def standardise(values):
+        return standardising(torch.tensor(values.copy()))(torch.tensor(values.copy())).numpy()
+
     scaled = standardise(rows)
     assert np.abs(scaled).max() <= 3
     assert (np.diff(np.take_along_axis(scaled, rows.argsort(0), 0), axis=0) >= 0).all()

@@ -5,6 +5,8 @@ from torch import nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
+from ntk2st.networks import PairedMLP
+
 
 class Custom(nn.Module):
     def __init__(self, function, **parts):
@@ -83,7 +85,20 @@ class Square(torch.autograd.Function):
         return inner @ weight, inner.T @ rows
 
 
+def altered_pair(change):
+    network = PairedMLP([4], 8)
+    for parameter in network.parameters():
+        nn.init.normal_(parameter)
+    change(network)
+    return network
+
+
 AWKWARD = {
+    "pair with tied halves": lambda: altered_pair(
+        lambda p: setattr(p.minus[0], "weight", p.plus[0].weight)
+    ),
+    "pair with a swapped layer": lambda: altered_pair(lambda p: p.minus.__setitem__(1, nn.Tanh())),
+    "spectral norm": lambda: around(nn.utils.spectral_norm(nn.Linear(6, 6))),
     "layer used twice": used_twice,
     "tied weights": tied,
     "norm used twice": norm_used_twice,

@@ -28,7 +28,11 @@ EVERY_STEP = f"power.epochs={[step / 5 for step in range(11)]}".replace(" ", "")
 
 
 def with_norm(shape, width, **_):
-    return antisymmetric(nn.Sequential(nn.Linear(*shape, width), nn.BatchNorm1d(width), nn.Tanh(), nn.Linear(width, 1)))
+    return antisymmetric(
+        nn.Sequential(
+            nn.Linear(*shape, width), nn.BatchNorm1d(width), nn.Tanh(), nn.Linear(width, 1)
+        )
+    )
 
 
 @pytest.mark.parametrize(
@@ -55,14 +59,18 @@ def test_replicate_equals_the_single_run(options, fleet, train, tmp_path, monkey
         monkeypatch.setattr("ntk2st.run.power.write_report", lambda _: None)
         assert main(["power", *SMALL, *shared, *study]) == 0
         outcomes = merge(saved_chunks(folder))[0, False]
-        np.testing.assert_allclose(outcomes.statistic[2], metrics(run)["stat/test"], rtol=0, atol=1e-12)
+        np.testing.assert_allclose(
+            outcomes.statistic[2], metrics(run)["stat/test"], rtol=0, atol=1e-12
+        )
         assert outcomes.pvalue[2, [0, -1]].tolist() == [1, result(run)["pvalue"]]
         assert len(set(outcomes.statistic[:, -1])) == 4
     assert {type(each).__name__ for each in made} == {fleet}
 
 
 def outcomes(source, seeds, device="cpu", model=PairedMLP):
-    protocol = Protocol(source, partial(model, width=8), PLAIN_SGD, 50, PermutationTest(n_permutations=19))
+    protocol = Protocol(
+        source, partial(model, width=8), PLAIN_SGD, 50, PermutationTest(n_permutations=19)
+    )
     on = Hardware(torch.device(device), torch.float64)
     return run_replicates(protocol, [Seed(0, index) for index in seeds], [0, 1, 2], on, Event())
 

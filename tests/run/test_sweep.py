@@ -9,7 +9,9 @@ from tests.helpers import ROOT, SMALL, python, result, wandb_records
 
 def test_parallel_jobs_are_runs_of_one_group_and_get_one_report(tmp_path):
     launcher = ("hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "-m", "logger=wandb")
-    done = python("train.py", *SMALL, *launcher, "model.width=4,8", "seed=0,1", f"output_dir={tmp_path}")
+    done = python(
+        "train.py", *SMALL, *launcher, "model.width=4,8", "seed=0,1", f"output_dir={tmp_path}"
+    )
     assert (done.returncode, done.stderr) == (0, "")
     runs = [records["run"][0] for job in (0, 3) for records in wandb_records(tmp_path / str(job))]
     assert (len({run["run_id"] for run in runs}), len({run["run_group"] for run in runs})) == (2, 1)
@@ -27,9 +29,13 @@ def test_a_diverged_job_does_not_stop_the_sweep(train):
     assert table["no verdict"].tolist() == [1, 0]
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("conf/experiment/ablate_*.yaml")), ids=lambda p: p.stem)
+@pytest.mark.parametrize(
+    "path", sorted(ROOT.glob("conf/experiment/ablate_*.yaml")), ids=lambda p: p.stem
+)
 def test_each_setting_of_an_ablation_trains_differently(path, train, monkeypatch):
-    monkeypatch.setattr("ntk2st.run.train.write_report", lambda _: None)
+    monkeypatch.setattr("ntk2st.run.training_job.write_report", lambda _: None)
     base = [option for option in SMALL if "width" not in option]
-    table = pd.read_csv(train(f"experiment={path.stem}", "seed=0", "callbacks=none", base=base) / "sweep.csv")
+    table = pd.read_csv(
+        train(f"experiment={path.stem}", "seed=0", "callbacks=none", base=base) / "sweep.csv"
+    )
     assert table["T_test"].nunique() == len(table) > 1

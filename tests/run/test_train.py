@@ -209,7 +209,7 @@ def test_a_diverging_run_keeps_its_metrics_and_gives_no_pvalue(train, capsys, ov
         ("optimizer.momentum=-1", "momentum"),
         ("trainer.max_epochs=many", "trainer.max_epochs"),
         ("trainer.max_epochs=-1", "never end"),
-        ("trainer.precision=7", "Precision"),
+        ("trainer.precision=7", "trainer.precision"),
         ("batch_size=0", "batch_size"),
         ("seed=1.5", "seed"),
         ("seed=0,1", "--multirun"),
@@ -257,3 +257,13 @@ def test_two_runs_at_once_get_folders_of_their_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert [main(["train", *SMALL, "trainer.max_steps=1"]) for _ in range(2)] == [0, 0]
     assert len(list(tmp_path.glob("outputs/*/*/result.json"))) == 2
+
+
+def test_very_unequal_samples_train_stably(train, tmp_path):
+    rows = np.random.default_rng(1).normal(size=(5020, 5))
+    np.save(tmp_path / "x.npy", rows[:20] + 1), np.save(tmp_path / "y.npy", rows[20:])
+    files = ("data=files", f"data.x={tmp_path / 'x.npy'}", f"data.y={tmp_path / 'y.npy'}")
+    for seed in range(4):
+        folder = train(*files, "callbacks=statistics", f"seed={seed}", name=str(seed), base=QUIET)
+        assert metrics(folder).loss.max() < 2
+        assert result(folder)["reject"]

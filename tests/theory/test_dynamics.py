@@ -185,3 +185,9 @@ def test_gaussian_target_has_the_papers_norm():
 def test_linear_one_step_value():
     found = theory.linear_one_step_statistic([[0.5, -1], [2, 0.25]], [1, 0.5], [-0.5, 1], 0.1)
     assert found == pytest.approx(0.1853515625, rel=1e-12)
+
+
+def test_forecast_is_not_misled_by_sorted_rows():
+    x, y = torch.randn(200, 1), torch.randn(1500, 1).sort(0).values
+    found = theory.forecast(PairedMLP([1], 16), Samples.of(x, y))
+    assert found.energies.sum().abs() < 3 * found.energy_error < 0.2

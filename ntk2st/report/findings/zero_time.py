@@ -56,7 +56,7 @@ def _detection(findings: Findings, metrics: pd.DataFrame) -> Panel:
         caption += (
             f" The run did at t = {text(when)}." if math.isfinite(when) else " The run did not."
         )
-    if not (values["plain_sgd"] and values["starts_at_zero"]):
+    if not values["follows_theory"]:
         caption += " The theory needs plain SGD, the squared loss and a zero start."
     return Panel("When the test detects", caption, figure)
 

@@ -1,0 +1,11 @@
+# Each job of a sweep as a SLURM job, with one task for each GPU. Needs the extra `slurm`.
+defaults:
+  - submitit_slurm
+
+nodes: ${trainer.num_nodes}
+tasks_per_node: ${trainer.devices}
+gpus_per_node: ${trainer.devices}
+cpus_per_task: 8
+mem_gb: 32
+timeout_min: 240
+array_parallelism: 32

@@ -1,0 +1,149 @@
+"""The processes of one job, whether started here, by ``torchrun`` or by SLURM."""
+
+import json
+import logging
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any, TypeVar
+from unittest import mock
+
+import torch
+import torch.distributed as distributed
+
+from ntk2st.errors import InputError, LostProcess, check_choice, check_integer
+from ntk2st.run.config import Config, blaming
+from ntk2st.run.progress import quiet_lightning
+from ntk2st.run.worker import JOB_VARIABLE
+
+T = TypeVar("T")
+
+# With half-precision weights there would be no full-precision statistic or kernel.
+_DTYPES = {
+    **dict.fromkeys(("32-true", 32, "32", "bf16-mixed", "16-mixed"), torch.float32),
+    **dict.fromkeys(("64-true", 64, "64"), torch.float64),
+}
+_LOST = re.compile(r"gloo|Connection (closed|reset)|Broken pipe|NCCL", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """This process's place among those of the job. Every process must make the same calls."""
+
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def is_first(self) -> bool:
+        return self.rank == 0
+
+    def from_first(self, action: Callable[[], T]) -> T:
+        """Do something on the first process alone, and give all its result or its refusal."""
+        if self.size == 1:
+            return action()
+        message: list[Any] = [None, None]
+        if self.is_first:
+            try:
+                message[0] = action()
+            except (InputError, OSError) as error:
+                message[1] = error
+        distributed.broadcast_object_list(message)
+        if message[1] is not None:
+            raise message[1]
+        return message[0]
+
+    def gather(self, items: list[T]) -> list[T]:
+        """All the processes' items, on each of them."""
+        if self.size == 1:
+            return items
+        lists: list[Any] = [None] * self.size
+        distributed.all_gather_object(lists, items)
+        return [item for each in lists for item in each]
+
+
+def weight_dtype(trainer: Config) -> torch.dtype:
+    """The dtype of the weights at ``trainer.precision``."""
+    check_choice("trainer.precision", trainer["precision"], _DTYPES)
+    return _DTYPES[trainer["precision"]]
+
+
+def accelerator(trainer: Config) -> str:
+    """The kind of device; ``auto`` is CUDA, else MPS, which lacks float64, else the CPU."""
+    present = {
+        "cuda": torch.cuda.is_available(),
+        "mps": torch.backends.mps.is_available() and weight_dtype(trainer) != torch.float64,
+        "cpu": True,
+    }
+    asked = str(trainer["accelerator"])
+    for kind in {"auto": list(present), "gpu": ["cuda", "mps"]}.get(asked, [asked]):
+        if present.get(kind):
+            return kind
+    raise InputError(f"trainer.accelerator={asked} is not available here at this precision")
+
+
+@contextmanager
+def joined(config: Config) -> Iterator[Cluster]:
+    """Start or join the processes that ``trainer.devices`` and ``trainer.num_nodes`` ask for."""
+    trainer = config["trainer"]
+    check_integer("trainer.num_nodes", trainer["num_nodes"], 1)
+    if (trainer["devices"], trainer["num_nodes"]) == (1, 1):
+        if "TORCHELASTIC_RUN_ID" in os.environ and os.environ["WORLD_SIZE"] != "1":
+            raise InputError("set trainer.devices and trainer.num_nodes to torchrun's numbers")
+        yield Cluster(torch.device(accelerator(trainer)))
+        return
+
+    from lightning_fabric import Fabric
+
+    threads = torch.get_num_threads()
+    # The launcher leaves its ranks in the environment, where a sweep's next job would find them.
+    with mock.patch.dict(os.environ), quiet_lightning():
+        with blaming("trainer"):
+            sizes = {key: trainer[key] for key in ("devices", "num_nodes")}
+            fabric = Fabric(accelerator=accelerator(trainer), **sizes)
+        try:
+            _launch(fabric, config)
+            yield Cluster(fabric.device, fabric.global_rank, fabric.world_size)
+        except RuntimeError as error:
+            if isinstance(error, distributed.DistError) or _LOST.search(str(error)):
+                raise LostProcess from None
+            raise
+        finally:
+            _leave(getattr(fabric.strategy.launcher, "procs", []))
+            torch.set_num_threads(threads)
+
+
+def _launch(fabric: Any, config: Config) -> None:
+    """Lightning starts further processes by repeating the command; have it repeat the worker's.
+
+    They then get this one job's resolved config, and do not replay a sweep or its timestamps.
+    """
+    os.environ[JOB_VARIABLE] = json.dumps({"config": config, "parent": os.getpid()})
+    os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)
+    # It is at this level that Lightning says why it kills the job when a process has died.
+    logging.getLogger("lightning_fabric.strategies.launchers").setLevel(logging.INFO)
+    with (
+        mock.patch.object(sys, "argv", ["ntk2st"]),
+        mock.patch("__main__.__spec__", find_spec("ntk2st.run.worker"), create=True),
+        mock.patch("hydra.core.hydra_config.HydraConfig.initialized", lambda: False),
+    ):
+        try:
+            fabric.launch()
+        except ValueError as error:  # The launcher's process count is not the config's.
+            raise InputError(f"bad trainer config: {error}") from None
+
+
+def _leave(children: list[subprocess.Popen[bytes]]) -> None:
+    """End the processes that this one started. Whatever they had to save is saved by now."""
+    while children:
+        # Taken off the list that Lightning watches, since it answers a death by killing this one.
+        child = children.pop()
+        child.kill()
+        child.wait()
+    if distributed.is_initialized():
+        distributed.destroy_process_group()

@@ -1,0 +1,112 @@
+"""The work of one training run, on each of its processes."""
+
+import signal
+from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
+
+from pytorch_lightning.utilities.exceptions import SIGTERMException
+
+from ntk2st import stats
+from ntk2st.analyses.run import Run
+from ntk2st.callbacks import ZeroTimePrediction
+from ntk2st.callbacks.observer import observers_of
+from ntk2st.errors import InterruptedRun
+from ntk2st.folder import RunFolder
+from ntk2st.methods.split import held_out_test
+from ntk2st.module import TwoSampleData, TwoSampleModule
+from ntk2st.networks.scoring import score
+from ntk2st.protocol import Protocol
+from ntk2st.report import write_report
+from ntk2st.result import TwoSampleResult, to_record
+from ntk2st.run.analyse import Analysis, analyse
+from ntk2st.run.cluster import Cluster, weight_dtype
+from ntk2st.run.config import Config, blaming
+from ntk2st.run.loading import checkpoint_extras, read_checkpoint
+from ntk2st.run.logger import RunLogger
+from ntk2st.run.progress import quiet_lightning
+from ntk2st.run.tracking import Tracker
+from ntk2st.run.trainer import make_trainer
+from ntk2st.theory import Forecast
+from ntk2st.training import check_stable
+
+
+class TrainingJob:
+    """Everything is built, and so checked, before anything is written."""
+
+    def __init__(
+        self, config: Config, protocol: Protocol, folder: RunFolder, tracker: Tracker
+    ) -> None:
+        self.config, self.protocol, self.folder, self.tracker = config, protocol, folder, tracker
+        seed = (config["seed"], config["replicate"])
+        self.data = TwoSampleData(protocol.source, protocol.batch_size, *seed)
+        # Lightning would convert it only after loading a checkpoint, and so round float64 weights.
+        dtype = weight_dtype(config["trainer"])
+        self.network = protocol.network(self.data.train, self.data.seed).to(dtype)
+        with blaming("model"):
+            score(self.network, self.data.train.rows[:2])
+        self.module = TwoSampleModule(self.network, protocol.optimizer, *seed, protocol.loss)
+        self.logger = RunLogger(folder.metrics, tracker)
+        with quiet_lightning():
+            extras = checkpoint_extras(protocol.source, self.data.train)
+            self.trainer = make_trainer(config, folder, self.logger, extras)
+
+    def run(self, cluster: Cluster, analyses: dict[str, Analysis]) -> None:
+        """Train on all the processes. The first alone holds the folder and W&B, and concludes."""
+        with ExitStack() as held, quiet_lightning():
+            latest = cluster.from_first(lambda: self._begin(held))
+            try:
+                self.trainer.fit(
+                    self.module, datamodule=self.data, ckpt_path=latest, weights_only=True
+                )
+            except SIGTERMException:
+                raise InterruptedRun(signal.SIGTERM, "before training began") from None
+            finally:
+                if cluster.is_first:
+                    self.logger.flush()
+            if cluster.is_first:
+                self._conclude(analyses)
+
+    def _begin(self, held: ExitStack) -> Path | None:
+        """Take the folder, and return the checkpoint to go on from."""
+        held.enter_context(self.folder.claimed(self.config))
+        latest = max(self.folder.checkpoints, default=None)
+        step = read_checkpoint(latest)["global_step"] if latest else 0
+        held.enter_context(self.tracker.running(self.folder.path, self.config))
+        self.logger.start(step)
+        return latest
+
+    def _conclude(self, analyses: dict[str, Analysis]) -> None:
+        data, folder, steps = self.data, self.folder, self.trainer.global_step
+        result = self._test()
+        run = Run(
+            *(self.protocol, data.seed, data.train, data.test, data.population),
+            *(self.network, steps, result, folder.read_metrics(), cache(self._forecast)),
+            clipped=bool(self.trainer.gradient_clip_val),
+        )
+        analyse(analyses, run, folder, self.tracker)
+        folder.report.unlink(missing_ok=True)
+        folder.write_result(result)
+        summary = to_record(result) | {"verdict": result.verdict}
+        del summary["null_distribution"]
+        self.tracker.summarise(summary)
+        self.tracker.show(write_report(folder.path))
+        if folder.checkpoints:
+            self.tracker.offer_checkpoint(folder.checkpoints[-1])
+
+    def _test(self) -> TwoSampleResult:
+        train, held_out, network = self.data.train, self.data.test, self.network.cpu()
+        # The last update is the one that no training step has looked at.
+        scores = score(network, train.rows).double()
+        check_stable(
+            stats.loss(scores, train.labels, train.balance).item(), self.trainer.global_step
+        )
+        sizes = (train.n_x + held_out.n_x, train.n_y + held_out.n_y)
+        return held_out_test(network, held_out, self.protocol.test, self.data.seed, sizes)
+
+    def _forecast(self) -> Forecast:
+        """The forecast that the callback made, or would have made."""
+        used = [each for each in observers_of(self.trainer) if isinstance(each, ZeroTimePrediction)]
+        callback = used[0] if used else ZeroTimePrediction()
+        initial = self.protocol.network(self.data.train, self.data.seed)
+        return callback.forecast or callback.make_forecast(initial, self.data)

@@ -1,0 +1,107 @@
+"""Kill real runs at seeded random moments. NTK2ST_KILLS=20 repeats each test that often."""
+
+import errno
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from ntk2st.cli import main
+from tests.helpers import ROOT, SMALL, metrics, result
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds processes through /proc")
+RUN = (
+    *SMALL,
+    "trainer.max_epochs=40",
+    "trainer.precision=64-true",
+    "optimizer=adam",
+    "checkpoint.every_n_steps=3",
+)
+KILLS = range(int(os.environ.get("NTK2ST_KILLS", 1)))
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    assert main(["train", *RUN, f"output_dir={folder}"]) == 0
+    return folder
+
+
+@contextmanager
+def started(folder, step, *overrides):
+    """A run that has got at least to this step."""
+    command = [sys.executable, ROOT / "train.py", *RUN, f"output_dir={folder}", *overrides]
+    environment = os.environ | {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
+    with subprocess.Popen(
+        command, env=environment, stderr=subprocess.PIPE, text=True, start_new_session=True
+    ) as process:
+        try:
+            while (
+                not (folder / "metrics.csv").exists()
+                or (folder / "metrics.csv").read_text().count("\n") <= step
+            ):
+                assert process.poll() is None, process.stderr.read()
+                time.sleep(0.002)
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+@pytest.mark.parametrize("kill", KILLS)
+@pytest.mark.parametrize("devices", [1, 2])
+def test_a_killed_run_resumes_to_the_unbroken_curves(devices, kill, unbroken, tmp_path):
+    chance = random.Random(f"{devices} {kill}")
+    numbers = [signal.SIGKILL, chance.choice([signal.SIGTERM, signal.SIGINT])]
+    for number, step in zip(
+        numbers, [chance.randrange(70), chance.randrange(80, 140)], strict=True
+    ):
+        with started(tmp_path, step, f"trainer.devices={devices}", "resume=true") as process:
+            time.sleep(chance.uniform(0, 0.05))
+            # A terminal sends Ctrl-C to every process.
+            (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
+            message = process.communicate(timeout=60)[1]  # It ends when all the processes have.
+        assert process.returncode == (-number if number == signal.SIGKILL else 128 + number)
+        assert "Traceback" not in message
+    assert main(["train", *RUN, f"output_dir={tmp_path}", "resume=true"]) == 0
+    pd.testing.assert_frame_equal(metrics(tmp_path), metrics(unbroken), rtol=0, atol=1e-9)
+    assert result(tmp_path)["pvalue"] == result(unbroken)["pvalue"]
+
+
+def test_a_live_run_has_a_report_bars_a_second_job_and_ends_if_a_rank_dies(tmp_path, capsys):
+    long = ("trainer.max_epochs=100000", "resume=true")
+    with started(tmp_path, 10, "trainer.devices=2", *long) as process:
+        assert main(["report", str(tmp_path)]) == 0
+        assert "still going" in (tmp_path / "report.html").read_text()
+        assert main(["train", *RUN, f"output_dir={tmp_path}", *long]) == 2
+        assert "another job is running" in capsys.readouterr().err
+        children = subprocess.check_output(["pgrep", "-P", str(process.pid)], text=True)
+        os.kill(int(children), signal.SIGKILL)
+        message = process.communicate(timeout=60)[1]
+    assert process.returncode != 0
+    assert "died" in message or "terminated" in message
+    assert "Traceback" not in message
+
+
+def test_a_full_disk_is_named_and_damages_nothing(train, unbroken, monkeypatch, capsys):
+    write = Path.write_bytes
+
+    def filling(path, content):
+        if "000000050" not in path.name:
+            return write(path, content)
+        write(path, content[:100])
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", filling)
+        folder = train(base=RUN, status=2)
+    assert "step-000000050.ckpt: No space left" in capsys.readouterr().err
+    assert max(path.name for path in (folder / "checkpoints").iterdir()) == "step-000000048.ckpt"
+    assert metrics(train("resume=true", base=RUN)).equals(metrics(unbroken))

@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+
+import ntk2st
+from ntk2st.data import Files
+from ntk2st.seeding import Seed
+from tests.helpers import QUIET, metrics
+
+
+@pytest.mark.parametrize("option", ["model=mlp", "kernel=frozen", "trainer.precision=64-true"])
+def test_a_loaded_network_scores_raw_rows_without_the_files(option, train, tmp_path):
+    x, y = np.random.default_rng(0).normal([1.7e9, 0], [1, 1e-3], size=(2, 40, 2))
+    paths = {"x": str(tmp_path / "x.npy"), "y": str(tmp_path / "y.npy")}
+    np.save(paths["x"], x), np.save(paths["y"], y + [2, 0])
+    folder = train("data=files", *(f"data.{k}={v}" for k, v in paths.items()), option, base=QUIET)
+    training, _ = Files(**paths).draw(Seed(0))
+    for path in tmp_path.glob("*.npy"):
+        path.unlink()
+
+    network, log = ntk2st.load_network(folder), metrics(folder).iloc[-1]
+    assert (training.n_x, training.n_y) == (20, 20)  # So the whole statistic is the mean of two.
+    whole = network(x).mean() - network((y + [2, 0]).tolist()).mean()
+    assert whole.item() == pytest.approx((log["stat/train"] + log["stat/test"]) / 2, rel=1e-5)
+    with pytest.raises(ValueError, match=r"shape \(2,\)"):
+        network(np.ones((4, 3)))
+
+
+def test_a_network_trained_on_digits_knows_which_were_dropped(train):
+    digits = load_digits()
+    scores = ntk2st.load_network(train("data=digits", "callbacks=none", base=QUIET))(digits.data)
+    assert scores[digits.target < 3].mean() > 0.5 > 0 > scores[digits.target >= 3].mean()
