@@ -40,5 +40,5 @@ def test_report_refuses_what_it_cannot_read(train, tmp_path, capsys):
         (folder / "result.json").write_text(text)
         assert main(["report", str(folder)]) == 2
         assert message in capsys.readouterr().err
-    assert main(["report", str(tmp_path)]) == 2
+    assert main(["report", str(tmp_path / "nowhere")]) == 2
     assert "not a run folder" in capsys.readouterr().err

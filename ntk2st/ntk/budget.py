@@ -16,6 +16,7 @@ _ACTIVATION_COPIES = 6
 _FEATURE_COPIES = 4
 _TILE_COPIES = 3
 _MAX_CHUNK = 2048
+_USABLE = 0.6  # The allocator keeps freed blocks that the next ones do not fit into.
 
 
 class Plan(NamedTuple):
@@ -44,7 +45,7 @@ def plan(gradients: Gradients, rows: Tensor, budget: float) -> Plan:
     )
     # An unknown network is checked against its whole gradient, which takes a few copies of one.
     fixed = 0 if gradients.plain else _FEATURE_COPIES * whole
-    if fixed + len(rows) * 3 * _per_row(activations, whole) <= budget:
+    if fixed + len(rows) * 3 * _per_row(activations, whole) <= _USABLE * budget:
         return _divide(budget, activations, whole, size, fixed)
     trial = gradients(rows[:2])
     gradients.max_dense = trial.dense.shape[1]
@@ -57,9 +58,11 @@ def _per_row(activations: int, features: int) -> int:
 
 def _divide(budget: float, activations: int, features: int, size: int, fixed: int = 0) -> Plan:
     """The plan for rows that each take these bytes, in numbers of this size."""
-    per_row, half = _per_row(activations, features), (budget - fixed) / 2
+    per_row, half = _per_row(activations, features), (_USABLE * budget - fixed) / 2
     if half < per_row:
-        raise InputError(f"memory_budget is too small: one row needs {fixed + 2 * per_row:,} bytes")
+        raise InputError(
+            f"memory_budget is too small: one row needs {(fixed + 2 * per_row) / _USABLE:,.0f} bytes"
+        )
     tile = math.sqrt(half / 4 / _TILE_COPIES / size)
     chunk = max(1, int(min(0.75 * half / per_row, tile, _MAX_CHUNK)))
     return Plan(chunk, max(chunk, int(half // features)))

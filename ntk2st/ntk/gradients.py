@@ -1,7 +1,7 @@
 """Per-row gradients of any network, by the cheapest route that proves right."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from copy import deepcopy
 
@@ -112,7 +112,7 @@ def _refuse_batch_statistics(network: nn.Module) -> None:
             )
 
 
-def _refuse_dependent_rows(network: nn.Module, parameters: list[Tensor], rows: Tensor) -> None:
+def _refuse_dependent_rows(network: nn.Module, parameters: Sequence[Tensor], rows: Tensor) -> None:
     """Compare a row's gradient alone and in company. Its score would not tell: it may be zero."""
     alone, among = (
         gradient(one_per_row(network(part.clone()), len(part))[-1], parameters)

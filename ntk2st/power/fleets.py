@@ -144,7 +144,7 @@ class LoopFleet:
             loss.backward()
             return loss.detach()
 
-        return torch.as_tensor(optimizer.step(closure))  # type: ignore[call-overload]
+        return torch.as_tensor(optimizer.step(closure))  # type: ignore[arg-type]
 
 
 def _maps(network: nn.Module, row: Tensor) -> bool:

@@ -49,7 +49,7 @@ def as_list(name: str, values: Any) -> list[Any]:
 
 def _cell(protocol: Protocol, values: dict[str, Any]) -> Cell:
     source: Any = protocol.source
-    changes = {axis: values[axis] for axis in ("dim", "effect") if axis in values}
+    changes: dict[str, Any] = {axis: values[axis] for axis in ("dim", "effect") if axis in values}
     if "size" in values:
         check_integer("each size", size := values["size"], 2)
         train, test = getattr(source, "n_train", None), getattr(source, "n_test", None)

@@ -69,7 +69,8 @@ def crossing_time(eigenvalues: Tensor, energies: Tensor, epsilon: float) -> floa
         return upper
     if excess(math.log(lower)) >= 0:
         return lower
-    return math.exp(brentq(excess, math.log(lower), math.log(upper), xtol=1e-14))
+    root = math.exp(brentq(excess, math.log(lower), math.log(upper), xtol=1e-14))
+    return min(max(root, lower), upper)
 
 
 def first_crossing(times: Tensor, statistics: Tensor, epsilon: float) -> Tensor:

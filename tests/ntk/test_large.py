@@ -47,7 +47,7 @@ def test_chunks_change_nothing(name, sizes, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["frozen bias", "tied weights", "routed rows"])
-@pytest.mark.parametrize("budget", [40_000, 1e9])
+@pytest.mark.parametrize("budget", [60_000, 1e9])
 def test_operator_is_the_weighted_gram_matrix(name, budget):
     network, rows, weights = (
         AWKWARD[name]().double(),

@@ -108,7 +108,7 @@ def test_submitit_runs_a_sweep_and_the_slurm_config_composes(tmp_path, train):
         "train.py",
         "hydra/launcher=slurm",
         "trainer.devices=4",
-        "--cfg=hydra",
+        "--cfg=all",
         "-p",
         "hydra.launcher",
         "--resolve",
