@@ -7,11 +7,14 @@ import sys
 import tempfile
 import time
 
+# Each job, the key that sets its length, and that length.
 JOBS = {
-    "study": "power power.widths=[120] power.replicates=600",
+    "study": ("power power.widths=[120]", "power.replicates", 1000),
     "training": (
-        "train model.width=8192 batch_size=6000 optimizer.lr=0.01 trainer.max_epochs=100 "
-        "callbacks=none theory=none"
+        "train model.width=8192 batch_size=6000 optimizer.lr=0.01 callbacks=none theory=none "
+        "trainer.max_epochs=-1",
+        "trainer.max_steps",
+        200,
     ),
 }
 
@@ -30,9 +33,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
     for name in parser.parse_args().jobs:
-        one, two = (seconds(JOBS[name], devices) for devices in (1, 2))
+        job, key, length = JOBS[name]
+        whole, least = (
+            [seconds(f"{job} {key}={n}", devices) for devices in (1, 2)] for n in (length, 2)
+        )
         print(
-            f"{name}: {one:.1f} s against {two:.1f} s, start-up included: {one / two:.2f}x",
+            f"{name}: {whole[0]:.1f} s against {whole[1]:.1f} s, {whole[0] / whole[1]:.2f}x; "
+            f"without the start-up of {least[0]:.1f} s and {least[1]:.1f} s, "
+            f"{(whole[0] - least[0]) / (whole[1] - least[1]):.2f}x",
             flush=True,
         )
 

@@ -85,7 +85,7 @@ def _run(command: str, config: DictConfig) -> None:
     if hydra_config.mode == RunMode.MULTIRUN:
         plain["output_dir"] = hydra_config.runtime.output_dir
         if "group" in plain["logger"] and not plain["logger"]["group"]:
-            plain["logger"]["group"] = "/".join(Path(plain["output_dir"]).parts[-3:-1])
+            plain["logger"]["group"] = "-".join(Path(plain["output_dir"]).parts[-3:-1])
     import_module(f"ntk2st.run.{command}").main({"command": command, **plain})
 
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ntk2st.data.samples import Samples
 from ntk2st.networks.scoring import blind_order, score
-from ntk2st.power.fleets import make_fleet
+from ntk2st.power.fleets import Fleet, make_fleet
 from ntk2st.protocol import Protocol
 from ntk2st.seeding import Seed
 from ntk2st.training import DIVERGED_LOSS, Batch, batch_rows, epoch_order
@@ -53,6 +53,9 @@ class Hardware:
     device: torch.device
     dtype: torch.dtype
 
+    def place(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self.dtype).to(self.device)
+
 
 class Stopped(Exception):
     """The study is being shut down."""
@@ -91,23 +94,17 @@ def _train(
     stop: Event,
 ) -> tuple[Tensor, Tensor]:
     """The test scores ``(replicates, epochs, n)``, and whether training was still sound then."""
-
-    def placed(rows: Sequence[Tensor]) -> Tensor:
-        return torch.stack(list(rows)).to(on.dtype).to(on.device)
-
     networks = [protocol.network(trains[0], seed).to(on.device, on.dtype) for seed in seeds]
     blind = [blind_order(test.rows) for test in tests]
     # Padded with repeats, since replicates may differ in how many distinct rows they have.
-    distinct = placed([
-        test.rows[first[torch.arange(len(test)) % len(first)]]
-        for test, (first, _) in zip(tests, blind, strict=True)
-    ])  # fmt: skip
+    padded = (first[torch.arange(len(places)) % len(first)] for first, places in blind)
+    distinct = on.place(
+        torch.stack([test.rows[rows] for test, rows in zip(tests, padded, strict=True)])
+    )
     places = torch.stack([inverse for _, inverse in blind])
     fleet = make_fleet(networks, protocol, seeds, distinct[0, 0])
     size = batch_rows(protocol.batch_size, trains[0])
-    batches = enumerate(
-        _batches(fleet.encode(placed([each.rows for each in trains])), trains[0], size, seeds)
-    )
+    batches = enumerate(_batches(trains, fleet, size, seeds, on))
     encoded = fleet.encode(distinct)
 
     worst, done, scores, sound = distinct.new_zeros(len(seeds)), 0, [], []
@@ -130,14 +127,20 @@ def _train(
     return torch.stack(scores, 1), torch.stack(sound, 1)
 
 
-def _batches(rows: Tensor, like: Samples, size: int, seeds: Sequence[Seed]) -> Iterator[Batch]:
-    """Every replicate's batches, as `ntk2st.training.Batches` gives them, without end."""
-    replicates, n = rows.shape[:2]
-    flat, offsets = rows.flatten(0, 1), n * torch.arange(replicates, device=rows.device)[:, None]
-    labels, balance = (part.to(rows.dtype).to(rows.device) for part in (like.labels, like.balance))
+def _batches(
+    trains: Sequence[Samples], fleet: Fleet, size: int, seeds: Sequence[Seed], on: Hardware
+) -> Iterator[Batch]:
+    """Every replicate's batches, as `ntk2st.training.Batches` gives them, without end.
+
+    An epoch is shuffled one replicate at a time, while that one's rows are in the cache.
+    """
+    sources = [fleet.encode(on.place(train.rows)[None])[0] for train in trains]
+    labels, balance = on.place(trains[0].labels), on.place(trains[0].balance)
+    rows = labels.new_empty(len(seeds), *sources[0].shape)
+    targets, weights = labels.new_empty(2, len(seeds), len(labels))
     for epoch in count():
-        order = torch.stack([epoch_order(n, epoch, seed) for seed in seeds]).to(rows.device)
-        parts = (order + offsets, labels.take(order), balance.take(order))
-        for index, targets, weights in zip(*(part.split(size, 1) for part in parts), strict=True):
-            chosen = flat.index_select(0, index.flatten())
-            yield Batch(chosen.view(replicates, -1, *rows.shape[2:]), targets, weights)
+        for index, (source, seed) in enumerate(zip(sources, seeds, strict=True)):
+            order = epoch_order(len(source), epoch, seed).to(on.device)
+            for whole, shuffled in [(source, rows), (labels, targets), (balance, weights)]:
+                torch.index_select(whole, 0, order, out=shuffled[index])
+        yield from map(Batch, *(part.split(size, 1) for part in (rows, targets, weights)))

@@ -25,7 +25,7 @@ from ntk2st.training import batch_rows
 MAX_REPLICATES = 1_000_000
 _CPU_BUDGET = 1 << 30
 _CACHED_ACTIVATIONS = 400_000  # Numbers in one layer of a chunk, on a CPU.
-_MAX_CPU_CHUNK = 128
+_MAX_CPU_CHUNK = 64
 
 
 class Job(NamedTuple):
@@ -114,19 +114,22 @@ class Study:
             torch.set_num_threads(threads)
 
     def _outcomes(self, job: Job, stop: Event) -> Outcomes:
-        protocol = self.cells[job.cell].protocol
-        if job.null:
-            protocol = replace(protocol, source=null_of(protocol.source))
+        protocol = self._nulls[job.cell] if job.null else self.cells[job.cell].protocol
         seeds = [Seed(self.seed, replicate) for replicate in range(job.start, job.stop)]
         if self.method == "split":
             return run_replicates(protocol, seeds, self.epochs, self.hardware, stop)
         return _by_method(self.method, protocol, seeds, stop)
 
     @cached_property
+    def _nulls(self) -> list[Protocol]:
+        protocols = (cell.protocol for cell in self.cells)
+        return [replace(protocol, source=null_of(protocol.source)) for protocol in protocols]
+
+    @cached_property
     def _demands(self) -> list["_Demand"]:
         """Each cell is tried here, so that a bad one is refused before any work is done."""
-        if self.level:
-            null_of(self.cells[0].protocol.source).draw(Seed(self.seed))
+        for protocol in self._nulls if self.level else ():
+            protocol.source.draw(Seed(self.seed))
         return [
             _demand(cell.protocol, Seed(self.seed), len(self.epochs), self.hardware)
             for cell in self.cells
@@ -178,8 +181,10 @@ def _demand(protocol: Protocol, seed: Seed, tests: int, on: Hardware) -> _Demand
         module.register_forward_hook(lambda _, __, output: outputs.append(_size(output)))
     score(network, train.rows[:1])
     batch = batch_rows(protocol.batch_size, train)
-    # Rows as drawn, stacked and encoded; an epoch's order; scores; weights and their gradients.
-    numbers = 4 * (train.rows.numel() + test.rows.numel()) + 12 * len(train) + 2 * tests * len(test)
+    # Rows as drawn, converted and shuffled; targets and weights; scores; weights and their gradients.
+    numbers = (
+        3 * train.rows.numel() + 4 * test.rows.numel() + 4 * len(train) + 2 * tests * len(test)
+    )
     numbers += 6 * sum(map(torch.numel, network.parameters())) + 2 * max(batch, 100) * sum(outputs)
     return _Demand(numbers * on.dtype.itemsize, batch * max(outputs), plain)
 

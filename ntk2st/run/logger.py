@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -26,7 +27,7 @@ class RunLogger(Logger):
         self.path, self.tracker = path, tracker
         self.columns = list(COLUMNS)
         self.latest: Mapping[str, float] = {}
-        self._pending: dict[int | None, dict[str, Any]] = {}
+        self._pending: dict[int, dict[str, Any]] = {}
         self._flushed = time.monotonic()
 
     @property
@@ -50,14 +51,15 @@ class RunLogger(Logger):
             )
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        if step not in self._pending and time.monotonic() - self._flushed > _FLUSH_SECONDS:
-            self.flush()
-        self._pending.setdefault(step, {"step": step}).update(metrics)
-        self.latest = metrics
+        self._pending.setdefault(step or 0, {"step": step or 0}).update(metrics)
+        if "time" in metrics:  # The observers' row, which comes after other callbacks' values.
+            self.latest = metrics
+            if time.monotonic() - self._flushed > _FLUSH_SECONDS:
+                self.flush(before=metrics["step"])
 
-    def flush(self) -> None:
+    def flush(self, before: float = math.inf) -> None:
         """Write out the rows held back. W&B is several times faster when fed in bursts."""
-        rows, self._pending = list(self._pending.values()), {}
+        rows = [self._pending.pop(step) for step in sorted(self._pending) if step < before]
         if new := list(
             dict.fromkeys(key for row in rows for key in row if key not in self.columns)
         ):

@@ -127,7 +127,7 @@ def test_a_finished_job_is_left_as_it_is(spectrum, tmp_path, capsys):
         ("spectrum.runs=0", "spectrum.runs"),
         ("spectrum.top=1.5", "spectrum.top"),
         ("seed=-1", "seed"),
-        ("model=mlp model.zero_output=true", "zero_output"),
+        ("model=linear_pair model.zero_output=true", "zero_output"),
         ("logger.mode=loud", "logger.mode"),
         ("data=mixture", "images=digits"),
         ("images=cifar10 images.folder=no/such/folder", "images.download=true"),

@@ -267,3 +267,11 @@ def test_very_unequal_samples_train_stably(train, tmp_path):
         folder = train(*files, "callbacks=statistics", f"seed={seed}", name=str(seed), base=QUIET)
         assert metrics(folder).loss.max() < 2
         assert result(folder)["reject"]
+
+
+def test_another_callbacks_values_join_the_row_of_their_step(train, monkeypatch):
+    monkeypatch.setattr("ntk2st.run.logger._FLUSH_SECONDS", 0)
+    monitor = "{_target_:pytorch_lightning.callbacks.LearningRateMonitor,logging_interval:step}"
+    log = metrics(train(f"+callbacks.rate={monitor}"))
+    assert log.step.tolist() == list(range(11))
+    assert log["lr-SGD"].dropna().tolist() == [0.1] * 10
