@@ -79,10 +79,10 @@ def main() -> None:
     torch.manual_seed(0)
     lanczos()  # First, so that the peak memory is its own.
     wide = nn.Sequential(nn.Linear(784, 512), nn.ReLU(), nn.Linear(512, 1))
-    narrow = nn.Sequential(nn.Linear(20, 120), nn.ReLU(), nn.Linear(120, 1))
+    narrow = nn.Sequential(nn.Linear(20, 120), nn.Tanh(), nn.Linear(120, 1))
     for name, network, rows, repeats in [
         ("20→120, 256 rows", PairedMLP([20]), torch.randn(256, 20), 50),
-        ("20→120 as Sequential", narrow, torch.randn(256, 20), 50),
+        ("20→120 with tanh", narrow, torch.randn(256, 20), 50),
         ("784→512→1, 512 rows", wide, torch.randn(512, 784), 1),
         ("LeNet-5, 256 rows", lenet5([1, 32, 32], False), torch.rand(256, 1, 32, 32), 1),
     ]:

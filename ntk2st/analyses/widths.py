@@ -6,6 +6,7 @@ import numpy as np
 from torch import nn
 
 from ntk2st import stats, theory
+from ntk2st.analyses.kernel_limit import check_widths
 from ntk2st.analyses.run import Run
 from ntk2st.errors import InputError
 from ntk2st.findings import Columns, Findings
@@ -21,8 +22,7 @@ def analyse(run: Run, widths: Sequence[int] = (64, 128, 256, 512, 1024, 2048, 40
     """Repeat the run at each width, with its own network and with the paired ReLU network."""
     if len(run.train) > _MAX_ROWS or run.steps == 0:
         raise InputError(f"it needs a step or more, on at most {_MAX_ROWS:,} training rows")
-    if not isinstance(widths, Sequence) or len(set(widths)) < 2:
-        raise InputError(f"widths must be a list of two or more, got {widths!r}")
+    check_widths(run, widths)
     if run.protocol.frozen:
         raise InputError("a frozen kernel does not drift")
     tables: dict[str, Columns] = {}
@@ -33,7 +33,7 @@ def analyse(run: Run, widths: Sequence[int] = (64, 128, 256, 512, 1024, 2048, 40
             for key, value in ({"width": width} | _compare(run, network)).items():
                 tables.setdefault(name, {}).setdefault(key, []).append(value)
     values = {
-        f"{name}_drift_slope": float(np.polyfit(np.log(widths), np.log(table["drift"]), 1)[0])
+        f"{name}_drift_slope": theory.scaling_exponent(widths, table["drift"])
         for name, table in tables.items()
     }
     own = tables["own"]

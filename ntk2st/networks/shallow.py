@@ -1,10 +1,10 @@
-"""The paper's own network, one hidden ReLU layer, with its gradients written out.
+"""One hidden ReLU layer, paired as in the paper or a plain ``Sequential``, in closed form.
 
 Its matrices are so small that autograd's bookkeeping costs more than the arithmetic. The kernel
 and the batched trainer use this form for it, and tests hold both to what autograd gives.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -28,18 +28,21 @@ class Shallow(NamedTuple):
 
 def is_shallow(network: nn.Module) -> bool:
     """Whether `as_shallow` describes a plain network and all of its training."""
-    if not is_paired_relu(network) or network.shared:
-        return False
-    return [parameter.requires_grad for parameter in network.parameters()] == [True] * 7
+    if type(network) is nn.Sequential:
+        kinds = [type(layer) for layer in network]
+        fits, count = kinds == [nn.Linear, nn.ReLU, nn.Linear] and network[2].out_features == 1, 4
+    else:
+        fits, count = is_paired_relu(network) and not network.shared, 7
+    return fits and [part.requires_grad for part in network.parameters()] == [True] * count
 
 
 @torch.no_grad()
 def as_shallow(network: nn.Module) -> Shallow:
     """A copy of the network's weights."""
-    (plus, _, add), (minus, _, subtract) = network.plus, network.minus  # type: ignore[misc]
-    weights, biases = torch.cat([plus.weight, minus.weight]), torch.cat([plus.bias, minus.bias])
-    readout = torch.cat([add.weight, subtract.weight], dim=1)
-    return Shallow(torch.column_stack([weights, biases]), readout, add.bias.clone())
+    branches: Any = [network] if type(network) is nn.Sequential else [network.plus, network.minus]
+    hidden = [torch.column_stack([units.weight, units.bias]) for units, _, _ in branches]
+    readout = torch.cat([last.weight for _, _, last in branches], dim=1)
+    return Shallow(torch.cat(hidden), readout, branches[0][2].bias.clone())
 
 
 def with_ones(rows: Tensor) -> Tensor:

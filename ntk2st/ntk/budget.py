@@ -60,9 +60,8 @@ def _divide(budget: float, activations: int, features: int, size: int, fixed: in
     """The plan for rows that each take these bytes, in numbers of this size."""
     per_row, half = _per_row(activations, features), (_USABLE * budget - fixed) / 2
     if half < per_row:
-        raise InputError(
-            f"memory_budget is too small: one row needs {(fixed + 2 * per_row) / _USABLE:,.0f} bytes"
-        )
+        needed = (fixed + 2 * per_row) / _USABLE
+        raise InputError(f"memory_budget is too small: one row needs {needed:,.0f} bytes")
     tile = math.sqrt(half / 4 / _TILE_COPIES / size)
     chunk = max(1, int(min(0.75 * half / per_row, tile, _MAX_CHUNK)))
     return Plan(chunk, max(chunk, int(half // features)))

@@ -63,7 +63,7 @@ def factored(
 
 def shallow_features(network: nn.Module, rows: Tensor) -> Features:
     """The same for a network that `is_shallow`, in closed form."""
-    weights, inputs = as_shallow(network), with_ones(rows.flatten(1))
+    weights, inputs = as_shallow(network), with_ones(rows)
     units = (inputs @ weights.hidden.T).relu_()
     outer = Outer(inputs, units.sign().mul_(weights.readout))
     return Features([outer], with_ones(units), Layout([], []))

@@ -49,7 +49,7 @@ class Gradients:
 
     def __call__(self, rows: Tensor) -> Features:
         """The gradients on rows that went through `as_input`."""
-        if self.shallow and not torch.is_autocast_enabled(rows.device.type):
+        if self.shallow and rows.ndim == 2 and not torch.is_autocast_enabled(rows.device.type):
             return shallow_features(self.network, rows)
         with self.differentiating(rows.device):
             if self.plain and self.may_factor:

@@ -181,7 +181,7 @@ def _demand(protocol: Protocol, seed: Seed, tests: int, on: Hardware) -> _Demand
         module.register_forward_hook(lambda _, __, output: outputs.append(_size(output)))
     score(network, train.rows[:1])
     batch = batch_rows(protocol.batch_size, train)
-    # Rows as drawn, converted and shuffled; targets and weights; scores; weights and their gradients.
+    # Rows as drawn, encoded and shuffled; their targets; scores; weights and their gradients.
     numbers = (
         3 * train.rows.numel() + 4 * test.rows.numel() + 4 * len(train) + 2 * tests * len(test)
     )

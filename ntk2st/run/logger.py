@@ -28,7 +28,7 @@ class RunLogger(Logger):
         self.columns = list(COLUMNS)
         self.latest: Mapping[str, float] = {}
         self._pending: dict[int, dict[str, Any]] = {}
-        self._flushed = time.monotonic()
+        self._flushed, self._written_step = time.monotonic(), -1
 
     @property
     def name(self) -> str:
@@ -45,6 +45,7 @@ class RunLogger(Logger):
         """Begin the file, or cut it back to the step that a resumed run goes on from."""
         rows = [row for row in self._read() if step and int(row["step"]) <= step]
         self._rewrite(rows)
+        self._written_step = int(rows[-1]["step"]) if rows else -1
         for row in rows:  # The tracker drops those that it already has.
             self.tracker.log(
                 {key: float(cell) for key, cell in row.items() if cell} | {"step": int(row["step"])}
@@ -60,12 +61,15 @@ class RunLogger(Logger):
     def flush(self, before: float = math.inf) -> None:
         """Write out the rows held back. W&B is several times faster when fed in bursts."""
         rows = [self._pending.pop(step) for step in sorted(self._pending) if step < before]
-        if new := list(
-            dict.fromkeys(key for row in rows for key in row if key not in self.columns)
-        ):
+        new = list(dict.fromkeys(key for row in rows for key in row if key not in self.columns))
+        late = bool(rows) and rows[0]["step"] == self._written_step
+        if new or late:
             written = self._read()
             self.columns += new
+            if late:  # A callback added to the step of the last checkpoint.
+                written[-1] |= rows.pop(0)
             self._rewrite(written)
+        self._written_step = rows[-1]["step"] if rows else self._written_step
         with self.path.open("a", newline="", encoding="utf-8") as file:
             csv.DictWriter(file, self.columns, lineterminator="\n").writerows(rows)
         for row in rows:

@@ -94,6 +94,10 @@ def altered_pair(change):
 
 
 AWKWARD = {
+    "one ReLU layer": lambda: nn.Sequential(nn.Linear(4, 6), nn.ReLU(), nn.Linear(6, 1)),
+    "the same without a bias": lambda: nn.Sequential(
+        nn.Linear(4, 6, False), nn.ReLU(), nn.Linear(6, 1)
+    ),
     "pair with tied halves": lambda: altered_pair(
         lambda p: setattr(p.minus[0], "weight", p.plus[0].weight)
     ),

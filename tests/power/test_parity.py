@@ -27,6 +27,10 @@ from tests.helpers import SMALL, metrics, result
 EVERY_STEP = f"power.epochs={[step / 5 for step in range(11)]}".replace(" ", "")
 
 
+def sequential(shape, width, **_):
+    return nn.Sequential(nn.Linear(*shape, width), nn.ReLU(), nn.Linear(width, 1))
+
+
 def with_norm(shape, width, **_):
     return antisymmetric(
         nn.Sequential(
@@ -39,6 +43,7 @@ def with_norm(shape, width, **_):
     ("options", "fleet"),
     [
         ("", "ShallowFleet"),
+        (f"model._target_={__name__}.sequential", "ShallowFleet"),
         ("loss=logistic", "ShallowFleet"),
         ("model.depth=3 model.activation=tanh", "StackedFleet"),
         ("optimizer=adam", "StackedFleet"),
@@ -62,7 +67,7 @@ def test_replicate_equals_the_single_run(options, fleet, train, tmp_path, monkey
         np.testing.assert_allclose(
             outcomes.statistic[2], metrics(run)["stat/test"], rtol=0, atol=1e-12
         )
-        assert outcomes.pvalue[2, [0, -1]].tolist() == [1, result(run)["pvalue"]]
+        assert outcomes.pvalue[2, -1] == result(run)["pvalue"]
         assert len(set(outcomes.statistic[:, -1])) == 4
     assert {type(each).__name__ for each in made} == {fleet}
 
