@@ -4,6 +4,7 @@ import argparse
 import os
 import re
 import sys
+from contextlib import nullcontext
 from importlib import import_module
 from pathlib import Path
 from typing import Any, cast
@@ -20,6 +21,7 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from ntk2st.errors import InputError, InterruptedRun
+from ntk2st.run.signals import on_stop_signal
 
 _PATH_KEYS = ("data.x", "data.y", "images.folder", "output_dir")
 _SWEEPS: list[Path] = []  # Begun, and not yet reported on. Hydra tells only its callbacks.
@@ -45,7 +47,12 @@ def launch(command: str, arguments: list[str]) -> None:
                 raise
             raise _PastHydra(error) from None
 
+    def stop(number: int, frame: object) -> None:
+        raise _PastHydra(InterruptedRun(number, "during a sweep"))
+
     with (
+        # A launcher ends its workers on an exception, but not if a signal kills this process.
+        on_stop_signal(stop) if any("hydra/launcher" in each for each in rest) else nullcontext(),
         mock.patch.object(sys, "argv", [sys.argv[0], *sweep, *rest]),
         # Errors come here, to get one line and exit status 2.
         mock.patch.dict(os.environ, HYDRA_FULL_ERROR="1"),

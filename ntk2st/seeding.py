@@ -47,7 +47,10 @@ class Seed:
         value = int(self.generator(stream, index).integers(2**63))
         with kept_random_state(device):
             torch.default_generator.manual_seed(value)
-            if device.type != "cpu":
+            if device.type == "cuda":
+                with torch.cuda.device(device):  # A new thread's current device is the first.
+                    torch.cuda.manual_seed(value)
+            elif device.type != "cpu":
                 torch.get_device_module(device).manual_seed(value)
             yield
 

@@ -1,5 +1,6 @@
 """Problems with a fixed stock of rows: the handwritten digits, and the user's files."""
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -129,8 +130,11 @@ class Files(Finite):
         if not self.same:
             return self._samples
         rows = self._samples.x
-        if len(rows) < 2 * MIN_ROWS:
-            raise InputError(f"{self.x} has {len(rows)} rows; halving it needs {2 * MIN_ROWS}")
+        if len(rows) < (needed := 2 * max(MIN_ROWS, (self.n_train or 1) + (self.n_test or 1))):
+            raise InputError(
+                f"the null (data.same or power.level) takes both samples from {self.x}, which "
+                f"needs {needed:,} rows and has {len(rows):,}"
+            )
         order = torch.from_numpy(seed.generator("pools").permutation(len(rows)))
         return Samples(rows[order], len(rows) // 2)
 
@@ -138,6 +142,11 @@ class Files(Finite):
     def scaling(self) -> Scaling:
         """What is done to the files' values."""
         return standardising(self._raw.rows).for_plain_sgd(self._raw.rows)
+
+    @property
+    def checksum(self) -> int:
+        """Of the values in the files."""
+        return zlib.crc32(self._raw.rows.contiguous().numpy().data, self._raw.n_x)
 
     @cached_property
     def _samples(self) -> Samples:

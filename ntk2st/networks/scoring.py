@@ -45,6 +45,9 @@ def observing(network: nn.Module, device: torch.device, plain: bool) -> Iterator
     with ExitStack() as stack:
         if torch.is_autocast_enabled(device.type):
             stack.enter_context(torch.autocast(device.type, enabled=False))
+        if device.type == "cuda":  # By default cuDNN convolves with a 10-bit mantissa.
+            cudnn = torch.backends.cudnn
+            stack.enter_context(cudnn.flags(enabled=cudnn.enabled, allow_tf32=False))
         if not plain:
             stack.enter_context(kept_random_state(device))
             for module in network.modules():

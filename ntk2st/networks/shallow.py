@@ -33,7 +33,7 @@ def is_shallow(network: nn.Module) -> bool:
         fits, count = kinds == [nn.Linear, nn.ReLU, nn.Linear] and network[2].out_features == 1, 4
     else:
         fits, count = is_paired_relu(network) and not network.shared, 7
-    return fits and [part.requires_grad for part in network.parameters()] == [True] * count
+    return bool(fits) and [part.requires_grad for part in network.parameters()] == [True] * count
 
 
 @torch.no_grad()

@@ -17,8 +17,12 @@ Results = dict[tuple[int, bool], Outcomes]
 def merge(finished: Iterable[tuple[Job, Outcomes]]) -> Results:
     """The outcomes of each cell and hypothesis, in the order of their replicates."""
     parts: dict[tuple[int, bool], list[Outcomes]] = {}
+    covered: dict[tuple[int, bool], int] = {}
     for job, outcomes in sorted(finished, key=lambda pair: pair[0]):
-        parts.setdefault((job.cell, job.null), []).append(outcomes)
+        key = (job.cell, job.null)
+        repeated = max(0, covered.get(key, 0) - job.start)  # No replicate may count twice.
+        parts.setdefault(key, []).append(Outcomes(*(part[repeated:] for part in outcomes)))
+        covered[key] = max(covered.get(key, 0), job.stop)
     return {
         key: Outcomes(*map(np.concatenate, zip(*each, strict=True))) for key, each in parts.items()
     }

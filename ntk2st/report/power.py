@@ -76,7 +76,8 @@ def page(folder: RunFolder) -> Page:
     panels = power_plots.power_panels(table, config["test"]["alpha"], options["target"])
     caption = (
         "Rows in each sample, training and test together: interpolated on the grid, and the "
-        "smallest size whose whole interval reaches the target. A dash means that none does."
+        "smallest size whose whole interval reaches the target. A dash means that none does. If "
+        "the answer is the grid's smallest size, fewer rows may do."
     )
     panels += [
         Panel("Rows needed", caption, table=table_of(each.to_dict("list"))) for each in needed

@@ -39,14 +39,17 @@ def sweep_page(jobs: Sequence[RunFolder]) -> tuple[Page, pd.DataFrame]:
         key for config in configs for key in config if not key.startswith(_NOT_SETTINGS)
     )
     varied = [key for key in keys if len({str(config.get(key)) for config in configs}) > 1]
-    groups: Groups = {}
+    by_seed: dict[str, dict[object, RunFolder]] = {}
     for job, config in zip(jobs, configs, strict=True):
         label = ", ".join(f"{key}={config[key]}" for key in varied if key in config)
-        groups.setdefault(label or "all", []).append(job)
+        # Two jobs with one setting and one seed are the same job, and count once.
+        by_seed.setdefault(label or "all", {})[config["seed"], config.get("replicate")] = job
+    groups = {label: list(each.values()) for label, each in by_seed.items()}
 
     table, plots = _runs(groups) if commands == {"train"} else _studies(groups)
     caption = (
-        "Means over seeds, with 95% intervals. A run with no verdict diverged or has not finished."
+        "Means over seeds, with 95% intervals. A run with no verdict diverged or has not finished, "
+        "and is left out of them."
     )
     panels = [
         Panel("By setting", caption, table=table_of(table.to_dict("list")), wide=True),
@@ -63,10 +66,14 @@ def _runs(groups: Groups) -> tuple[pd.DataFrame, list[Panel]]:
         results = {job: result for job in jobs if (result := job.read_result())}
         rejections = sum(result.reject for result in results.values())
         statistics = pd.DataFrame([[result.statistic for result in results.values()]], dtype=float)
-        low, high = map(float, rate_interval(rejections, len(jobs)))
+        low, high = map(float, rate_interval(rejections, len(results)))
         rows.append(
             {"setting": label, "runs": len(jobs), "no verdict": len(jobs) - len(results)}
-            | {"rejected": rejections / len(jobs), "rejected low": low, "rejected high": high}
+            | {
+                "rejected": rejections / (len(results) or math.nan),
+                "rejected low": low,
+                "rejected high": high,
+            }
             | {
                 f"T_test{name}": value.item()
                 for name, value in zip(("", " low", " high"), _interval(statistics), strict=True)
@@ -89,14 +96,7 @@ def _studies(groups: Groups) -> tuple[pd.DataFrame, list[Panel]]:
         if table.empty:
             continue
         axes_used = [axis for axis in AXES if axis in table]
-        table["rejected"] = (table["power"] * table["replicates"]).round()
-        counts = table.groupby([*axes_used, "epoch"], dropna=False)[
-            ["replicates", "rejected", "diverged"]
-        ]
-        pooled = counts.sum().reset_index()
-        rejected = pooled.pop("rejected")
-        pooled["power"] = rejected / pooled["replicates"]
-        pooled["low"], pooled["high"] = rate_interval(rejected, pooled["replicates"])
+        pooled = _pooled(table, [*axes_used, "epoch"])
         cells = pooled.groupby(axes_used, dropna=False)
         for key, cell in cells:
             where = "".join(
@@ -121,6 +121,18 @@ def _studies(groups: Groups) -> tuple[pd.DataFrame, list[Panel]]:
         [Panel("Power against epoch", "With exact 95% intervals.", figure)] if axes.lines else []
     )
     return pd.concat(tables) if tables else pd.DataFrame(), plots
+
+
+def _pooled(table: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """The rates of several studies' tables, over all their replicates together."""
+    rates = [rate for rate in ("power", "level") if rate in table]
+    counts = table.assign(**{rate: (table[rate] * table["replicates"]).round() for rate in rates})
+    pooled = counts.groupby(keys, dropna=False)[["replicates", "diverged", *rates]].sum(min_count=1)
+    for rate, prefix in zip(rates, ("", "level_"), strict=False):
+        interval = rate_interval(pooled[rate], pooled["replicates"])
+        pooled[rate] = pooled[rate] / pooled["replicates"]
+        pooled[f"{prefix}low"], pooled[f"{prefix}high"] = interval
+    return pooled.reset_index()
 
 
 def _plot(curves: dict[str, list[pd.Series]], x_label: str, name: str) -> Panel:

@@ -28,6 +28,7 @@ _DTYPES = {
     **dict.fromkeys(("32-true", 32, "32", "bf16-mixed", "16-mixed"), torch.float32),
     **dict.fromkeys(("64-true", 64, "64"), torch.float64),
 }
+_LAUNCHER_VARIABLES = ("GROUP_RANK", "NODE_RANK", "SLURM_NTASKS", "OMPI_COMM_WORLD_SIZE")
 _LOST = re.compile(r"gloo|Connection (closed|reset)|Broken pipe|NCCL", re.IGNORECASE)
 
 
@@ -97,6 +98,9 @@ def joined(config: Config) -> Iterator[Cluster]:
             raise InputError("set trainer.devices and trainer.num_nodes to torchrun's numbers")
         yield Cluster(torch.device(accelerator(trainer)))
         return
+
+    if trainer["num_nodes"] > 1 and not any(name in os.environ for name in _LAUNCHER_VARIABLES):
+        raise InputError("trainer.num_nodes above 1 needs torchrun or srun to start each node")
 
     from lightning_fabric import Fabric
 

@@ -66,7 +66,9 @@ class _Trained(nn.Module):
         self.network, self.shape, self.scaling = network, shape, scaling
 
     def forward(self, rows: Tensor) -> Tensor:
-        rows = rows if isinstance(rows, Tensor) else as_rows(rows, "rows")
+        if not isinstance(rows, Tensor):
+            with torch.no_grad():
+                return self(as_rows(rows, "rows"))
         if rows.numel() != len(rows) * torch.Size(self.shape).numel():
             raise InputError(f"a row must have shape {self.shape}, got {tuple(rows.shape[1:])}")
         rows = rows.reshape(-1, *self.shape).double()

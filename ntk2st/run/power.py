@@ -2,6 +2,7 @@
 
 import time
 from contextlib import ExitStack, closing
+from itertools import islice
 
 import pandas as pd
 import torch
@@ -18,11 +19,20 @@ from ntk2st.report.power import read_study, summary_tables
 from ntk2st.run.cluster import Cluster, joined, weight_dtype
 from ntk2st.run.config import Config
 from ntk2st.run.progress import progress_bar
-from ntk2st.run.setup import make_protocol, make_tracker, open_folder
+from ntk2st.run.setup import fingerprint, make_protocol, make_tracker, open_folder
 from ntk2st.run.signals import on_stop_signal
 from ntk2st.storage import write_text
 
 _TABLE_SECONDS = 10
+# Trainer arguments that would change a single run, and the values at which they do not.
+_UNSUPPORTED = {
+    "max_steps": -1,
+    "max_time": None,
+    "gradient_clip_val": None,
+    "accumulate_grad_batches": 1,
+    "limit_train_batches": None,
+    "overfit_batches": 0,
+}
 
 
 def main(config: Config) -> None:
@@ -32,6 +42,7 @@ def main(config: Config) -> None:
         study = _study(config, cluster.device)
         # Stored with the settings, so that the report needs neither the data nor the model.
         config["found"] = {
+            **fingerprint(study.cells[0].protocol),
             "cells": [cell.values for cell in study.cells],
             "epochs": list(study.epochs) if study.method == "split" else None,
         }
@@ -58,34 +69,31 @@ def main(config: Config) -> None:
 
 
 def _work(study: Study, jobs: list[Job], folder: RunFolder, cluster: Cluster) -> None:
-    """Run this process's share of the jobs. Each saves its own, so a kill loses the least."""
-    total, written, own = study.replicates * len(study.parts), time.monotonic(), []
+    """Run this process's share of the jobs, handing each result to the first process to save.
 
-    def done() -> int:
-        return sum(job.stop - job.start for job in saved_jobs(folder.path))
+    That contact also tells each process if another has died. Its threads work on meanwhile.
+    """
+    total, table_due = study.replicates * len(study.parts), time.monotonic() + _TABLE_SECONDS
+    done = total - sum(job.stop - job.start for job in jobs)
 
     def stop(number: int, frame: object) -> None:
-        raise InterruptedRun(number, f"with {done():,} of {total:,} tests saved")
+        raise InterruptedRun(number, f"with {done:,} of {total:,} tests saved")
 
     with (
-        progress_bar(total, "test", initial=done(), shown=cluster.is_first) as bar,
+        progress_bar(total, "test", initial=done, shown=cluster.is_first) as bar,
         on_stop_signal(stop),
         closing(study.run(jobs[cluster.rank :: cluster.size])) as finished,
     ):
-        for job, outcomes in finished:
-            save_chunk(folder.path, job, outcomes)
-            own.append((job, outcomes))
-            if not bar.disable:
-                bar.update(done() - bar.n)
-            if cluster.is_first and time.monotonic() - written > _TABLE_SECONDS:
-                _write_table(folder)
-                written = time.monotonic()
-        everyones = cluster.gather(own)
-    if cluster.is_first:  # Nodes need not share a disk.
-        saved = set(saved_jobs(folder.path))
-        for job, outcomes in everyones:
-            if job not in saved:
+        for _ in jobs[:: cluster.size]:
+            results = cluster.gather(list(islice(finished, 1)))
+            for job, outcomes in results if cluster.is_first else ():
                 save_chunk(folder.path, job, outcomes)
+                done += job.stop - job.start
+                bar.update(job.stop - job.start)
+            if cluster.is_first and (start := time.monotonic()) > table_due:
+                _write_table(folder)
+                # It reads every chunk, so it is done less often as they grow in number.
+                table_due = start + max(_TABLE_SECONDS, 50 * (time.monotonic() - start))
 
 
 def _write_table(folder: RunFolder) -> pd.DataFrame:
@@ -105,8 +113,8 @@ def _study(config: Config, device: torch.device) -> Study:
     check_between("power.target", options["target"], 0, 1)
     if options["epsilon"] is not None:
         check_between("power.epsilon", options["epsilon"], 0)
-    for key, unset in [("max_steps", -1), ("max_time", None), ("gradient_clip_val", None)]:
-        if trainer[key] != unset:
+    for key, unset in _UNSUPPORTED.items():
+        if trainer.get(key, unset) != unset:
             raise InputError(f"a study does not take trainer.{key}; power.epochs says when to test")
     if "mixed" in str(trainer["precision"]):
         raise InputError("a study takes trainer.precision=32-true or 64-true")

@@ -54,6 +54,11 @@ def make_protocol(config: Config) -> Protocol:
     )
 
 
+def fingerprint(protocol: Protocol) -> Config:
+    """To store under ``found``, so that a job is not resumed on files that have changed."""
+    return {"data_checksum": getattr(protocol.source, "checksum", None)}
+
+
 def open_folder(config: Config) -> RunFolder:
     """The job's folder, if it is free or holds this same job to resume. Nothing is written."""
     check_choice("resume", config["resume"], (True, False))

@@ -5,12 +5,13 @@ from ntk2st.report import write_report
 from ntk2st.run.analyse import make_analyses
 from ntk2st.run.cluster import joined
 from ntk2st.run.config import Config
-from ntk2st.run.setup import make_protocol, make_tracker, open_folder
+from ntk2st.run.setup import fingerprint, make_protocol, make_tracker, open_folder
 
 
 def main(config: Config) -> None:
     """Train, test and report; or, for a finished run, repeat its verdict."""
     protocol, analyses, tracker = make_protocol(config), make_analyses(config), make_tracker(config)
+    config["found"] = fingerprint(protocol)
     with joined(config) as cluster:
         folder = cluster.from_first(lambda: open_folder(config))
         if cluster.from_first(folder.read_result) is None:

@@ -15,12 +15,13 @@ from ntk2st.run.progress import progress_bar
 
 
 def make_trainer(
-    config: Config, folder: RunFolder, logger: RunLogger, extras: dict[str, Any]
+    config: Config, folder: RunFolder, logger: RunLogger, extras: dict[str, Any], per_epoch: int
 ) -> Trainer:
     """The Trainer that ``config`` describes, with the run's own logger, bar and checkpoints."""
     with blaming("trainer"):
         options = {key: resolve(value) for key, value in config["trainer"].items()}
         _check(options)
+        _count_in_steps(options, per_epoch)
         options["accelerator"] = accelerator(options)
     with blaming("callbacks"):
         chosen = [resolve(section) for section in config["callbacks"].values() if section]
@@ -58,6 +59,14 @@ def _check(options: Config) -> None:
         )
     if options["accumulate_grad_batches"] != 1:
         raise InputError("trainer.accumulate_grad_batches must be 1; raise batch_size instead")
+
+
+def _count_in_steps(options: Config, per_epoch: int) -> None:
+    """Turn ``max_epochs`` into ``max_steps``, as Lightning can lose an epoch over resumes."""
+    shortened = options.get("limit_train_batches") is not None or options.get("overfit_batches")
+    if options["max_epochs"] not in (None, -1) and not shortened:
+        limits = (options["max_epochs"] * per_epoch, options["max_steps"])
+        options |= {"max_epochs": -1, "max_steps": min(each for each in limits if each != -1)}
 
 
 class _Progress(Callback):

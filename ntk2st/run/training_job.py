@@ -1,5 +1,6 @@
 """The work of one training run, on each of its processes."""
 
+import math
 import signal
 from contextlib import ExitStack
 from functools import cache
@@ -49,7 +50,8 @@ class TrainingJob:
         self.logger = RunLogger(folder.metrics, tracker)
         with quiet_lightning():
             extras = checkpoint_extras(protocol.source, self.data.train)
-            self.trainer = make_trainer(config, folder, self.logger, extras)
+            per_epoch = math.ceil(len(self.data.train) / self.data.batch_size)
+            self.trainer = make_trainer(config, folder, self.logger, extras, per_epoch)
 
     def run(self, cluster: Cluster, analyses: dict[str, Analysis]) -> None:
         """Train on all the processes. The first alone holds the folder and W&B, and concludes."""

@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 
 import numpy as np
@@ -140,6 +141,7 @@ def test_a_stopped_study_resumes_to_the_same_table(study, monkeypatch, capsys):
         ("power.memory_budget=10", "one replicate needs"),
         ("power.depths=[2] model=softplus", "depth"),
         ("trainer.precision=bf16-mixed", "precision"),
+        ("+trainer.limit_train_batches=1", "limit_train_batches"),
         ("trainer.max_steps=5", "power.epochs"),
         ("trainer.accelerator=tpu", "not available"),
     ],
@@ -150,8 +152,17 @@ def test_bad_input_is_refused_before_any_work(overrides, message, study, capsys)
 
 
 def test_a_sweep_of_studies_pools_its_seeds(study):
-    folder = study("-m", "seed=0,1", "loss=squared,logistic")
+    folder = study("-m", "power.level=true", "seed=0,1,0", "loss=squared,logistic")
     jobs = [pd.read_csv(folder / str(job) / "power.csv").power.iloc[-1] for job in range(4)]
     table = pd.read_csv(folder / "sweep.csv")
     assert table.setting.tolist() == ["loss=squared", "loss=logistic"]
+    assert (table.replicates.tolist(), table.level.notna().all()) == ([24, 24], True)
     assert table.power.tolist() == pytest.approx([np.mean(jobs[::2]), np.mean(jobs[1::2])])
+
+
+def test_overlapping_chunks_count_once(study):
+    folder, other = study("power.chunk=5"), study("power.chunk=3", name="other")
+    expected = (folder / "power.csv").read_text()
+    shutil.copytree(other / "replicates", folder / "replicates", dirs_exist_ok=True)
+    (folder / "power.csv").unlink()
+    assert (study("resume=true") / "power.csv").read_text() == expected

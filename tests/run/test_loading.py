@@ -20,7 +20,7 @@ def test_a_loaded_network_scores_raw_rows_without_the_files(option, train, tmp_p
 
     network, log = ntk2st.load_network(folder), metrics(folder).iloc[-1]
     assert (training.n_x, training.n_y) == (20, 20)  # So the whole statistic is the mean of two.
-    whole = network(x).mean() - network((y + [2, 0]).tolist()).mean()
+    whole = np.asarray(network(x)).mean() - network((y + [2, 0]).tolist()).numpy().mean()
     assert whole.item() == pytest.approx((log["stat/train"] + log["stat/test"]) / 2, rel=1e-5)
     with pytest.raises(ValueError, match=r"shape \(2,\)"):
         network(np.ones((4, 3)))

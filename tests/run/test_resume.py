@@ -1,12 +1,13 @@
 import os
 import signal
 
+import numpy as np
 import pytest
 from pytorch_lightning import Callback
 from torch import nn
 
 from ntk2st import antisymmetric
-from tests.helpers import contents, result
+from tests.helpers import QUIET, contents, result
 
 
 def with_dropout(shape, width, **_):
@@ -71,3 +72,26 @@ def test_a_truncated_checkpoint_is_named_and_nothing_is_damaged(train, stopped, 
     train(*OPTIONS, "resume=true", status=2)
     assert latest.name in capsys.readouterr().err
     assert contents(folder) == before
+
+
+def test_a_run_is_not_resumed_on_a_changed_file(train, tmp_path, capsys):
+    np.save(tmp_path / "x.npy", np.arange(20))
+    files = (
+        *QUIET,
+        "data=files",
+        f"data.x={tmp_path / 'x.npy'}",
+        "data.same=true",
+        "callbacks=none",
+    )
+    (train(base=files) / "result.json").unlink()
+    np.save(tmp_path / "x.npy", np.arange(20) + 1)
+    train("resume=true", base=files, status=2)
+    assert "data_checksum" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("stops", [(4, 5), (5, 6), (5, 10), (3, 5, 9), (5, 7, 10, 14), (9, 10, 11)])
+def test_several_stops_neither_add_nor_lose_an_epoch(train, stopped, stops):
+    for step in stops:
+        folder = stopped(step, "resume=true", "callbacks=none")
+    train(*OPTIONS, "resume=true", "callbacks=none")
+    assert_same_run(folder, train(*OPTIONS, "callbacks=none", name="unbroken"))

@@ -39,3 +39,10 @@ def test_each_setting_of_an_ablation_trains_differently(path, train, monkeypatch
         train(f"experiment={path.stem}", "seed=0", "callbacks=none", base=base) / "sweep.csv"
     )
     assert table["T_test"].nunique() == len(table) > 1
+
+
+def test_an_unfinished_job_does_not_count_as_one_that_failed_to_reject(train):
+    folder = train("-m", "data=mean", "data.effect=3", "callbacks=none", "seed=0,1")
+    (folder / "1" / "result.json").unlink()
+    assert main(["report", str(folder)]) == 0
+    assert pd.read_csv(folder / "sweep.csv").loc[0, ["no verdict", "rejected"]].tolist() == [1, 1]

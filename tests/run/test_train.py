@@ -210,6 +210,7 @@ def test_a_diverging_run_keeps_its_metrics_and_gives_no_pvalue(train, capsys, ov
         ("trainer.max_epochs=many", "trainer.max_epochs"),
         ("trainer.max_epochs=-1", "never end"),
         ("trainer.precision=7", "trainer.precision"),
+        ("trainer.num_nodes=2", "torchrun"),
         ("batch_size=0", "batch_size"),
         ("seed=1.5", "seed"),
         ("seed=0,1", "--multirun"),
