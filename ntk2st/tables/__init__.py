@@ -1,0 +1,1 @@
+"""Read two samples, from files or data frames, into one typed table."""

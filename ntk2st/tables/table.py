@@ -1,0 +1,36 @@
+"""Two samples as one typed table: what every reader gives, and what the test takes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """The ``n_x`` rows of the first sample above those of the second.
+
+    Attributes:
+        frame: The columns to compare, with distinct ``str`` names and a default index. Each is
+            ``float64`` (finite or NaN), ``datetime64[us]`` (naive or NaT), or ``category``
+            (``str`` labels or NaN; the categories are sorted without regard to letter case).
+        n_x: Rows in the first sample.
+        names: What to call the two samples.
+        groups: For each row, the number of the group that it belongs to, if rows have groups.
+        lines: For each row, its line in its file, counted from 1, if it came from one.
+        notes: What the reader inferred or left out, a sentence each.
+        features: Pixels or embeddings ``(n, ...)``. If given, these are compared, and ``frame``
+            only describes the rows.
+    """
+
+    frame: pd.DataFrame
+    n_x: int
+    names: tuple[str, str] = ("x", "y")
+    groups: np.ndarray | None = None
+    lines: np.ndarray | None = None
+    notes: tuple[str, ...] = ()
+    features: np.ndarray | None = None
+
+    @property
+    def n_y(self) -> int:
+        return len(self.frame) - self.n_x
