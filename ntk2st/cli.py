@@ -2,9 +2,11 @@
 
 import argparse
 import sys
+import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
+from ntk2st.comparison.terminal import printable
 from ntk2st.errors import InputError, InterruptedRun, LostProcess
 
 _HYDRA_COMMANDS = {
@@ -12,21 +14,46 @@ _HYDRA_COMMANDS = {
     "power": "a power study: many replicate tests over a grid; takes Hydra overrides",
     "spectrum": "the spectrum of a network's NTK on a set of images; takes Hydra overrides",
 }
+_CRASHED = 3  # Python's own status for a crash is 1, which --check keeps for "they differ".
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run a command and return its exit status: 0 done, 2 bad input, 128 + a signal."""
+    """Run a command and return its exit status.
+
+    That is 0 when done, 2 for bad input and 128 + a signal. ``test`` adds 1 for samples that
+    differ under ``--check``, and 3 for a crash.
+    """
+    argv = list(sys.argv[1:] if argv is None else argv)
+    testing = argv[:1] == ["test"]
     try:
-        _dispatch(list(sys.argv[1:] if argv is None else argv))
+        if testing:
+            return _test(argv[1:])
+        _dispatch(argv)
     except InputError as error:
-        return _fail(str(error), 2)
+        # Hydra's messages have several lines; in those of `test`, a break comes from a name.
+        return _fail(printable(str(error)) if testing else str(error), 2)
     except OSError as error:
-        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 2)
+        cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        return _fail(printable(cause), 2)
     except (InterruptedRun, LostProcess) as error:
         return _fail(str(error), error.status)
     except KeyboardInterrupt:
         return _fail("interrupted", 130)
+    except Exception:
+        if not testing:
+            raise
+        return _fail(f"an unexpected error\n{traceback.format_exc().rstrip()}", _CRASHED)
     return 0
+
+
+def _test(argv: list[str]) -> int:
+    from ntk2st.comparison.options import parse
+
+    options = parse(argv)
+
+    from ntk2st.comparison.command import run
+
+    return run(options)
 
 
 def _dispatch(argv: list[str]) -> None:
@@ -52,6 +79,7 @@ def _parser() -> argparse.ArgumentParser:
         prog="ntk2st", description="Do two samples come from the same distribution?"
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    commands.add_parser("test", help="compare two tables, folders of images or files of text")
     for name, summary in _HYDRA_COMMANDS.items():
         commands.add_parser(name, help=summary)
     report = commands.add_parser(
@@ -64,5 +92,5 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _fail(message: str, status: int) -> int:
-    print(f"ntk2st: {message}", file=sys.stderr)
+    print("ntk2st:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
     return status

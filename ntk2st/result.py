@@ -3,13 +3,48 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ntk2st.errors import InputError
 
 FORMAT_VERSION = 1
+
+# What each part of a test looks at.
+PARTS = {
+    "columns": "single columns",
+    "pairs": "pairs of columns",
+    "local": "neighbourhoods of rows",
+    "spectral": "the network's kernel",
+    "sequential": "a network trained block by block",
+    "split": "a network trained on half the rows",
+}
+
+
+class EffectSize(NamedTuple):
+    """How well held-out rows can be told apart, with a 95% interval.
+
+    ``auc`` is the chance that a row of the first sample scores above a row of the second:
+    0.5 is a coin toss, and 1 is no overlap. A better score might reach more.
+    """
+
+    auc: float
+    low: float
+    high: float
+
+
+class Explanation(NamedTuple):
+    """What differs; see the properties of `TwoSampleResult`."""
+
+    importances: dict[str, float]
+    effect_size: EffectSize | None = None
+    typical_rows: tuple[tuple[int, ...], tuple[int, ...]] = ((), ())
+
+
+def unexplained() -> Explanation:
+    """For a result that no longer has its rows."""
+    return Explanation({})
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,6 +60,8 @@ class TwoSampleResult:
         n_y: Rows in the second sample.
         seed: The seed that reproduces this result.
         null_distribution: The statistic under other labellings of the rows, read-only.
+        part: For ``"auto"``, the part that gave the most evidence; otherwise the method.
+        warnings: Reasons to doubt the verdict, a sentence each.
     """
 
     method: str
@@ -35,7 +72,9 @@ class TwoSampleResult:
     n_y: int
     seed: int
     null_distribution: np.ndarray
-    _explain: Callable[[], dict[str, float]] = field(default=dict)
+    part: str = "split"
+    warnings: tuple[str, ...] = ()
+    _explain: Callable[[], Explanation] = field(default=unexplained)
 
     def __post_init__(self) -> None:
         self.null_distribution.setflags(write=False)
@@ -46,9 +85,23 @@ class TwoSampleResult:
         return self.pvalue <= self.alpha
 
     @cached_property
+    def _explanation(self) -> Explanation:
+        return self._explain()
+
+    @property
     def importances(self) -> dict[str, float]:
         """Each column's part in the difference, largest first; computed on first use."""
-        return self._explain()
+        return dict(self._explanation.importances)
+
+    @property
+    def effect_size(self) -> EffectSize | None:
+        """How large the difference is; None if there are too few rows to say."""
+        return self._explanation.effect_size
+
+    @property
+    def typical_rows(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The positions in ``x``, and in ``y``, of the rows most unlike the other sample."""
+        return self._explanation.typical_rows
 
     @property
     def verdict(self) -> str:

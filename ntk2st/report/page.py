@@ -10,6 +10,7 @@ import jinja2
 import matplotlib
 import yaml
 from matplotlib.figure import Figure
+from PIL.Image import Image
 
 
 @dataclass(frozen=True)
@@ -21,14 +22,46 @@ class Table:
 
 
 @dataclass(frozen=True)
+class Bar:
+    """A row of a bar chart that the browser draws, so that its label may be any text.
+
+    Attributes:
+        label: What is measured.
+        lengths: One bar, or one for each sample, from 0 to 1.
+        values: The text beside each.
+        faint: Whether to grey it out.
+    """
+
+    label: str
+    lengths: Sequence[float]
+    values: Sequence[str]
+    faint: bool = False
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A thumbnail and its name."""
+
+    name: str
+    image: Image
+
+
+@dataclass(frozen=True)
 class Panel:
-    """A figure, a table or both, with a title and a caption that says how to read them."""
+    """Evidence in one or more forms, with a title and a caption that says how to read it.
+
+    ``lead`` is its finding in a line, and ``sample`` (0 or 1) the one sample that it is about.
+    """
 
     title: str
     caption: str
     figure: Figure | None = None
     table: Table | None = None
     wide: bool = False
+    lead: str = ""
+    bars: Sequence[Bar] = ()
+    pictures: Sequence[Picture] = ()
+    sample: int | None = None
 
 
 @dataclass(frozen=True)
@@ -41,6 +74,8 @@ class Page:
         facts: The key numbers, by name.
         panels: The evidence.
         settings: The config as YAML, shown folded.
+        samples: The names of two samples, as the key to their colours.
+        warnings: Reasons to doubt the finding.
     """
 
     headline: str
@@ -48,6 +83,8 @@ class Page:
     facts: dict[str, str] = field(default_factory=dict)
     panels: Sequence[Panel] = ()
     settings: str = ""
+    samples: Sequence[str] = ()
+    warnings: Sequence[str] = ()
 
 
 def text(value: object) -> str:
@@ -79,6 +116,7 @@ def render(page: Page) -> str:
         lstrip_blocks=True,
     )
     environment.filters["embedded"] = _embedded
+    environment.filters["png"] = _png
     return environment.get_template("page.html").render(page=page)
 
 
@@ -88,3 +126,9 @@ def _embedded(figure: Figure) -> str:
     with matplotlib.rc_context({"svg.hashsalt": "ntk2st"}):
         figure.savefig(svg, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+
+
+def _png(image: Image) -> str:
+    png = io.BytesIO()
+    image.save(png, format="PNG")
+    return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()

@@ -80,6 +80,23 @@ def legend(axes: Axes, columns: int = 3) -> None:
             text.set_parse_math(False)
 
 
+def null_histogram(null: np.ndarray, observed: float) -> Figure:
+    """The permutation null, with the observed statistic marked."""
+    figure, axes = canvas("statistic", "relabellings")
+    # Rounded, since a spread of a few ulps cannot be cut into bins.
+    counts, edges = np.histogram(null[np.isfinite(null)].astype(np.float32).astype(float), bins=30)
+    axes.stairs(counts, edges, fill=True, color=GREY, label="labels shuffled")
+    span = edges[-1] - edges[0]
+    if observed > edges[-1] + 5 * span:  # To scale, the histogram would be a sliver.
+        axes.set_xlim(edges[0] - 0.05 * span, edges[-1] + 0.4 * span)
+        label = f"observed: {observed:.3g}, off the scale"
+        axes.plot(edges[-1] + 0.35 * span, counts.max() / 2, ">", color=RED, ms=10, label=label)
+    else:
+        axes.axvline(observed, color=RED, linewidth=2, label="observed")
+    legend(axes)
+    return figure
+
+
 def as_pixels(figure: Figure) -> np.ndarray:
     """The figure as an RGBA image."""
     agg = FigureCanvasAgg(figure)

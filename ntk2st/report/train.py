@@ -8,7 +8,7 @@ import pandas as pd
 from ntk2st.folder import RunFolder
 from ntk2st.report.findings import panels_of
 from ntk2st.report.page import Page, Panel, as_yaml
-from ntk2st.report.plots import GREY, RED, TIME, canvas, curve, legend
+from ntk2st.report.plots import TIME, canvas, curve, legend, null_histogram
 from ntk2st.result import TwoSampleResult
 
 
@@ -39,18 +39,12 @@ def page(folder: RunFolder) -> Page:
 
 def null_panel(result: TwoSampleResult) -> Panel:
     """The permutation null, with the observed statistic marked."""
-    figure, axes = canvas("statistic", "relabellings")
     null = result.null_distribution
-    # Rounded, since a spread of a few ulps cannot be cut into bins.
-    counts, edges = np.histogram(null.astype(np.float32).astype(float), bins=30)
-    axes.stairs(counts, edges, fill=True, color=GREY, label="labels shuffled")
-    axes.axvline(result.statistic, color=RED, linewidth=2, label="observed")
-    legend(axes)
     caption = (
         f"The statistic under {len(null):,} relabellings of the held-out rows. The p-value is the "
-        "share of labellings, the true one included, that reach the red line."
+        "share of labellings, the true one included, that reach the red mark."
     )
-    return Panel("Against chance", caption, figure)
+    return Panel("Against chance", caption, null_histogram(null, result.statistic))
 
 
 def _in_plain_words(result: TwoSampleResult) -> str:

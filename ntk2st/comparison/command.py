@@ -1,0 +1,70 @@
+"""Read, test, print."""
+
+import json
+from contextlib import AbstractContextManager
+
+from tqdm import tqdm
+
+from ntk2st.api import compare
+from ntk2st.comparison.options import Options
+from ntk2st.comparison.outcome import Kind, Outcome
+from ntk2st.comparison.summary import as_record, as_text
+from ntk2st.comparison.terminal import printable, show
+from ntk2st.seeding import Seed
+from ntk2st.stats import PermutationTest
+from ntk2st.tables import read_table
+from ntk2st.tables.table import Table
+
+
+def run(options: Options) -> int:
+    """Do what was asked, and return 1 if ``--check`` found a difference, or else 0."""
+    with _status("Reading"):
+        table, kind = _read(options)
+    with _status(f"Testing {table.n_x:,} against {table.n_y:,} {kind}s"):
+        test = PermutationTest(options.alpha, options.permutations)
+        outcome = Outcome(table, compare(table, options.method, test, Seed(options.seed)), kind)
+    with _status("Measuring the difference"):
+        told = json.dumps(as_record(outcome), allow_nan=False) if options.json else as_text(outcome)
+    show(told)
+    if options.report:
+        with _status("Drawing the report"):
+            from ntk2st.comparison.page import write_page
+
+            write_page(outcome, options.report.resolve())
+        if not options.json:
+            show(f"\nReport: {printable(str(options.report))}")
+    return int(options.check and outcome.result.reject)
+
+
+def _read(options: Options) -> tuple[Table, Kind]:
+    if options.y and options.y.is_dir():
+        from ntk2st.media.images import read_images
+
+        return read_images(options.x, options.y, options.encoder), "image"
+    if options.text is None:
+        return _read_table(options), "row"
+
+    from ntk2st.media.text import TEXT, embed_column, read_lines
+
+    if options.y and not options.text:
+        return embed_column(read_lines(options.x, options.y), TEXT, options.encoder), "text"
+    return embed_column(_read_table(options), options.text, options.encoder), "text"
+
+
+def _read_table(options: Options) -> Table:
+    return read_table(
+        options.x,
+        options.y,
+        by=options.by,
+        ignore=options.ignore,
+        group=options.group,
+        text=options.text,
+        decimal=options.decimal,
+        dates=options.dates,
+        sheet=options.sheet,
+    )
+
+
+def _status(doing: str) -> AbstractContextManager[object]:
+    """A line on standard error, if that is a terminal, which is wiped when the block ends."""
+    return tqdm(desc=doing, bar_format="{desc}...", disable=None, leave=False)

@@ -1,0 +1,163 @@
+"""The page that ``--report`` writes. Its size does not grow with the rows or the columns."""
+
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import matplotlib
+
+from ntk2st.comparison import figures
+from ntk2st.comparison.outcome import NOT_THE_SAME, Outcome
+from ntk2st.comparison.terminal import printable
+from ntk2st.comparison.values import cell
+from ntk2st.media.pixels import thumbnail
+from ntk2st.report.page import Bar, Page, Panel, Picture, Table, as_yaml, render
+from ntk2st.report.plots import null_histogram
+from ntk2st.result import PARTS
+from ntk2st.storage import write_text
+
+_RANKED = 10
+_SHOWN_COLUMNS = 5
+_THUMBNAIL = 128
+# Labels are the user's text: never formulas, and set by the browser, which has every script.
+_STYLE = {
+    "text.parse_math": False,
+    "text.usetex": False,
+    "axes.formatter.use_mathtext": False,
+    "svg.fonttype": "none",
+}
+
+
+def write_page(outcome: Outcome, path: Path) -> None:
+    """Draw the verdict and its evidence as one HTML file."""
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        write_text(path, render(_page(outcome)))
+
+
+def _page(outcome: Outcome) -> Page:
+    result, kind = outcome.result, outcome.kind
+    facts = {"p-value": f"{result.pvalue:.4g}", "level": f"{result.alpha:g}"}
+    if effect := result.effect_size:
+        facts["effect size (AUC)"] = f"{effect.auc:.3f} ({effect.low:.3f} to {effect.high:.3f})"
+    if outcome.found_by:
+        facts["found by"] = outcome.found_by
+
+    size = f"The size of the difference is {outcome.size}." if outcome.size else ""
+    sentences = [size if result.reject else NOT_THE_SAME, outcome.separation]
+    panels = [_null(outcome)]
+    if result.reject:  # Otherwise the top columns and the typical rows are those of chance.
+        panels = [*_ranking(outcome), *_columns(outcome), *panels]
+        typical = list(_typical(outcome))
+        # The two samples' rows belong beside each other.
+        panels = typical + panels if kind != "row" else panels + typical
+    settings = {
+        "method": result.method,
+        "alpha": result.alpha,
+        "permutations": len(result.null_distribution),
+        "seed": result.seed,
+    }
+    counts = zip(outcome.names, (result.n_x, result.n_y), strict=True)
+    return Page(
+        result.verdict,
+        " ".join(filter(None, sentences)),
+        facts,
+        panels,
+        as_yaml(settings),
+        samples=[f"{name} ({count:,} {kind}s)" for name, count in counts],
+        warnings=outcome.warnings,
+    )
+
+
+def _null(outcome: Outcome) -> Panel:
+    result = outcome.result
+    caption = (
+        f"The statistic under {len(result.null_distribution):,} shuffles of the samples' labels. "
+        "The further right the red mark, the less chance can explain it."
+    )
+    if result.method == "auto":
+        caption += (
+            f" This is the test's strongest part ({PARTS[result.part]}); "
+            "the p-value allows for having tried several."
+        )
+    figure = null_histogram(result.null_distribution, result.statistic)
+    return Panel("Against chance", caption, figure)
+
+
+def _ranking(outcome: Outcome) -> Iterator[Panel]:
+    scores = list(outcome.result.importances.items())
+    if len(scores) < 2:
+        return
+    full = max(scores[0][1], outcome.noise)
+    bars = [
+        Bar(printable(name, 60), [score / full], [f"{score:.1f}"], faint=score < outcome.noise)
+        for name, score in scores[:_RANKED]
+    ]
+    caption = (
+        "The evidence in each column, alone or with others, on rows that the model had not seen. "
+        f"Grey bars, under {outcome.noise:.1f}, may be noise."
+    )
+    if len(scores) > _RANKED:
+        caption += f" These are the first {_RANKED} of {len(scores):,} columns."
+    lead = "" if outcome.clear else "No column stands out; the first is only the best guess."
+    yield Panel("What differs", caption, lead=lead, bars=bars)
+
+
+def _columns(outcome: Outcome) -> Iterator[Panel]:
+    if outcome.joint:
+        yield from _pair(outcome)
+    for name, change in outcome.changes.items():
+        samples, title = outcome.samples(name), printable(name, 120)
+        lead = change.replace(" -> ", " → ")
+        if figures.has_levels(samples):
+            caption = "The share of each sample's rows."
+            yield Panel(title, caption, lead=lead, bars=figures.level_bars(samples))
+        else:
+            figure, gathered = figures.histogram(samples)
+            caption = "The outermost bins also hold the values beyond them." if gathered else ""
+            yield Panel(title, caption, figure, lead=lead, bars=figures.missing_bars(samples))
+
+
+def _pair(outcome: Outcome) -> Iterator[Panel]:
+    first, second = list(dict.fromkeys([*outcome.joint, *outcome.result.importances]))[:2]
+    if figure := figures.scatter(outcome.samples(first), outcome.samples(second)):
+        caption = (
+            "As many rows of each sample, drawn at random. Look for places that one colour has "
+            "to itself. Far values are drawn at the edge."
+        )
+        yield Panel(f"{printable(first, 60)} with {printable(second, 60)}", caption, figure)
+
+
+def _typical(outcome: Outcome) -> Iterator[Panel]:
+    caption = f"The {outcome.kind}s least like the other sample: extremes, not a fair draw."
+    for side, name in enumerate(outcome.names):
+        if not (rows := outcome.typical(side)):
+            continue
+        title = f"Most typical of {name}"
+        if outcome.kind == "image":
+            paths = [Path(outcome.table.frame.iat[row, 0]) for row in rows]
+            folder = outcome.table.names[side]
+            pictures = [
+                Picture(printable(str(path.relative_to(folder))), thumbnail(path, _THUMBNAIL))
+                for path in paths
+            ]
+            yield Panel(title, caption, pictures=pictures, sample=side)
+        else:
+            yield Panel(title, caption, table=_rows(outcome, rows, side), sample=side)
+
+
+def _rows(outcome: Outcome, rows: list[int], side: int) -> Table:
+    table = outcome.table
+    names = list(outcome.result.importances or table.frame)[:_SHOWN_COLUMNS]
+    limit = 300 if outcome.kind == "text" else 40
+    if table.lines is None:
+        place, numbers = "row", [row - side * table.n_x + 1 for row in rows]
+    else:
+        place, numbers = "line", list(table.lines[rows])
+    return Table(
+        [place, *(printable(name, 30) for name in names)],
+        [
+            [str(number), *(cell(table.frame.at[row, name], limit) for name in names)]
+            for number, row in zip(numbers, rows, strict=True)
+        ],
+    )

@@ -1,0 +1,31 @@
+"""How large a sample may be."""
+
+from ntk2st.errors import InputError
+
+MIN_ROWS = 2
+MAX_ROWS = 20_000_000
+MAX_COLUMNS = 20_000
+MAX_CELLS = 500_000_000
+MAX_TEXT_BYTES = 4 * 10**9  # After decompression.
+
+
+def check_size(name: str, rows: int, columns: int, cells: int | None = None) -> None:
+    """Refuse a sample that is past a limit."""
+    for count, limit, what in (
+        (rows, MAX_ROWS, "rows"),
+        (columns, MAX_COLUMNS, "columns"),
+        (rows * columns if cells is None else cells, MAX_CELLS, "cells"),
+    ):
+        if count > limit:
+            raise InputError(
+                f"{name} has {count:,} {what} or more, over the limit of {limit:,}; keep fewer"
+            )
+
+
+def check_bytes(name: str, size: int) -> None:
+    """Refuse a file whose text is too long to hold."""
+    if size > MAX_TEXT_BYTES:
+        raise InputError(
+            f"{name} holds over the limit of {MAX_TEXT_BYTES / 1e9:g} GB of text; "
+            "save it as Parquet or keep fewer rows"
+        )
