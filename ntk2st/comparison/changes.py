@@ -14,16 +14,14 @@ import pandas as pd
 from ntk2st.comparison.terminal import printable
 from ntk2st.comparison.values import as_numbers, is_dates, level_counts, share, spelt_apart
 
-JOINTLY = "only jointly with other columns"
-
 
 class _Sign(NamedTuple):
     score: float
     words: str
 
 
-def describe(x: pd.Series, y: pd.Series, needed: float = 0.0) -> str:
-    """The one or two plainest changes from ``x`` to ``y``, or `JOINTLY` if none scores ``needed``.
+def describe(x: pd.Series, y: pd.Series, needed: float = 0.0) -> str | None:
+    """The one or two plainest changes from ``x`` to ``y``, if any scores ``needed``.
 
     Example:
         >>> x = pd.Series(np.arange(101.0))
@@ -35,7 +33,7 @@ def describe(x: pd.Series, y: pd.Series, needed: float = 0.0) -> str:
         signs += (_of_labels if x.dtype == "category" else _of_numbers)(x.dropna(), y.dropna())
     signs.sort(reverse=True)
     if not signs or signs[0].score < needed:
-        return JOINTLY
+        return None
     also = [sign for sign in signs[1:2] if sign.score >= max(4, signs[0].score / 3)]
     return "; ".join(sign.words for sign in signs[:1] + also)
 

@@ -59,10 +59,11 @@ def histogram(samples: Samples) -> tuple[Figure, bool]:
         edges = np.floor(low) - 0.5 + step * np.arange((high - np.floor(low)) // step + 2)
     else:
         scale = axes.xaxis.get_transform()
-        edges = scale.inverted().transform(np.linspace(*scale.transform([low, high]), bins + 1))
+        start, stop = scale.transform([low, high])
+        edges = scale.inverted().transform(np.linspace(start, stop, bins + 1))
     for each, sample, colour in zip(values, samples, (BLUE, ORANGE), strict=True):
         shares = np.histogram(each.clip(edges[0], edges[-1]), edges)[0] / len(sample)
-        axes.stairs(shares, edges, fill=True, color=colour, alpha=0.25)
+        axes.stairs(shares, edges, fill=True, color=colour, alpha=0.16)
         axes.stairs(shares, edges, color=colour, linewidth=1.5)
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
@@ -71,7 +72,7 @@ def histogram(samples: Samples) -> tuple[Figure, bool]:
 
 def scatter(across: Samples, up: Samples) -> Figure | None:
     """Two columns against each other for as many rows of each sample, if rows have both."""
-    figure, axes = canvas(*(printable(str(pair[0].name), 32) for pair in (across, up)))
+    figure, axes = canvas(printable(across[0].name, 32), printable(up[0].name, 32))
     generator = np.random.default_rng(0)
     whole = [np.flatnonzero(a.notna() & b.notna()) for a, b in zip(across, up, strict=True)]
     if not (count := min(_POINTS, *map(len, whole))):
@@ -119,7 +120,7 @@ def _fit(axis: Axis, samples: list[np.ndarray], dates: bool) -> tuple[float, flo
             set_scale("log")
         else:
             set_scale("symlog", linthresh=10 ** np.floor(np.log10(np.median(sizes))))
-        axis.get_major_locator().set_params(numticks=7)
+        axis.get_major_locator().set_params(numticks=7)  # type: ignore[call-arg]
         axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
         axis.set_minor_formatter(FuncFormatter(lambda value, _: ""))
         return low, high
@@ -145,6 +146,6 @@ def _slots(axis: Axis, column: pd.Series) -> np.ndarray:
     common = counts[counts > 0].index[:6].sort_values()
     slots = pd.Index(common.to_numpy()).get_indexer(column.to_numpy())
     labels = [cell(level, 12) for level in common] + ["(other)"] * bool((slots < 0).any())
-    slanted = {"rotation": 30, "ha": "right"} if axis is axis.axes.xaxis else {}
-    axis.set_ticks(range(len(labels)), labels, **slanted)
+    slant = 30 if axis is axis.axes.xaxis else 0
+    axis.set_ticks(range(len(labels)), labels, rotation=slant, ha="right")
     return np.where(slots < 0, len(common), slots)

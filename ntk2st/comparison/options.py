@@ -61,7 +61,8 @@ def parse(argv: Sequence[str]) -> Options:
     given = _parser().parse_intermixed_args(argv)
     check_between("--alpha", given.alpha, 0, 1)
     check_integer("--seed", given.seed, 0, 2**63 - 1)
-    options = Options(**vars(given) | {"permutations": _enough(given.permutations, given.alpha)})
+    given.permutations = _enough(given.permutations, given.alpha)
+    options = Options(**vars(given))
     inputs = [path for path in (options.x, options.y) if path]
     _check_inputs(options, inputs)
     if options.report:

@@ -7,13 +7,14 @@ from typing import Literal
 
 import pandas as pd
 
-from ntk2st.comparison.changes import JOINTLY, describe
+from ntk2st.comparison.changes import describe
 from ntk2st.comparison.terminal import printable
 from ntk2st.result import PARTS, TwoSampleResult
 from ntk2st.tables.table import Table
 
 Kind = Literal["row", "image", "text"]
 NOT_THE_SAME = "That does not rule one out: it may be too small to find with this much data."
+JOINTLY = "only jointly with other columns"
 _TOP_COLUMNS = 6
 # The AUCs at which a Gaussian shift has Cohen's d of 0.8, 0.5 and 0.2.
 _SIZES = ((0.714, "large"), (0.638, "moderate"), (0.556, "small"), (0.0, "very small"))
@@ -78,17 +79,18 @@ class Outcome:
 
     @cached_property
     def changes(self) -> dict[str, str]:
-        """How each top column changed. If none is `clear`, the best guess; if no rejection, none."""
+        """How each top column changed, if the test rejects. If none is `clear`, the best guess."""
         if not self.result.reject:
             return {}
         ranked = list(self.result.importances.items())[:_TOP_COLUMNS]
         top = [each for each in ranked if each[1] >= self.noise] or ranked[:1]
         changes = {}
-        for rank, (name, score) in enumerate(top):
-            alone = len(ranked) == 1 or (rank == 0 and self.result.part == "columns")
+        for name, score in top:
             # A weak sign in the column by itself cannot account for a high score.
-            needed = 0 if alone or score < self.noise else min(max(score / 2, 2.3), 4)
-            changes[name] = describe(*self.samples(name), needed)
+            needed = min(max(score / 2, 2.3), 4) if len(ranked) > 1 else 0
+            joint = len(ranked) > 1 and score >= self.noise
+            otherwise = JOINTLY if joint else "no clear change by itself"
+            changes[name] = describe(*self.samples(name), needed) or otherwise
         return changes
 
     @property

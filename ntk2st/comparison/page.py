@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 
@@ -20,7 +21,7 @@ _RANKED = 10
 _SHOWN_COLUMNS = 5
 _THUMBNAIL = 128
 # Labels are the user's text: never formulas, and set by the browser, which has every script.
-_STYLE = {
+_STYLE: dict[Any, object] = {
     "text.parse_math": False,
     "text.usetex": False,
     "axes.formatter.use_mathtext": False,
@@ -45,12 +46,8 @@ def _page(outcome: Outcome) -> Page:
 
     size = f"The size of the difference is {outcome.size}." if outcome.size else ""
     sentences = [size if result.reject else NOT_THE_SAME, outcome.separation]
-    panels = [_null(outcome)]
-    if result.reject:  # Otherwise the top columns and the typical rows are those of chance.
-        panels = [*_ranking(outcome), *_columns(outcome), *panels]
-        typical = list(_typical(outcome))
-        # The two samples' rows belong beside each other.
-        panels = typical + panels if kind != "row" else panels + typical
+    # Without a rejection, the top columns and the typical rows are those of chance.
+    found = [*_ranking(outcome), *_columns(outcome), *_typical(outcome)] if result.reject else []
     settings = {
         "method": result.method,
         "alpha": result.alpha,
@@ -62,7 +59,7 @@ def _page(outcome: Outcome) -> Page:
         result.verdict,
         " ".join(filter(None, sentences)),
         facts,
-        panels,
+        [*found, _null(outcome)],
         as_yaml(settings),
         samples=[f"{name} ({count:,} {kind}s)" for name, count in counts],
         warnings=outcome.warnings,
@@ -104,9 +101,9 @@ def _ranking(outcome: Outcome) -> Iterator[Panel]:
 
 
 def _columns(outcome: Outcome) -> Iterator[Panel]:
-    if outcome.joint:
-        yield from _pair(outcome)
     for name, change in outcome.changes.items():
+        if name in outcome.joint[:1]:
+            yield from _pair(outcome)
         samples, title = outcome.samples(name), printable(name, 120)
         lead = change.replace(" -> ", " → ")
         if figures.has_levels(samples):
@@ -122,8 +119,8 @@ def _pair(outcome: Outcome) -> Iterator[Panel]:
     first, second = list(dict.fromkeys([*outcome.joint, *outcome.result.importances]))[:2]
     if figure := figures.scatter(outcome.samples(first), outcome.samples(second)):
         caption = (
-            "As many rows of each sample, drawn at random. Look for places that one colour has "
-            "to itself. Far values are drawn at the edge."
+            "Equally many rows of each sample, drawn at random. Look for places that one colour "
+            "has to itself. Far values are drawn at the edge."
         )
         yield Panel(f"{printable(first, 60)} with {printable(second, 60)}", caption, figure)
 

@@ -83,12 +83,11 @@ def encode_distinct(
     """
     distinct = dict(zip(keys, items, strict=True))
     order = sorted(distinct)
-    batches = [
-        encode([distinct[key] for key in order[start : start + _BATCH]])
-        for start in progress(range(0, len(order), _BATCH), "Encoding")
-    ]
-    rows = {key: row for row, key in enumerate(order)}
-    return np.concatenate(batches, dtype=np.float32)[[rows[key] for key in keys]]
+    embeddings: dict[Any, np.ndarray] = {}
+    for start in progress(range(0, len(order), _BATCH), "Encoding"):
+        batch = order[start : start + _BATCH]
+        embeddings.update(zip(batch, encode([distinct[key] for key in batch]), strict=True))
+    return np.array([embeddings[key] for key in keys], dtype=np.float32)
 
 
 def progress(items: Sequence[Item], doing: str) -> Iterator[Item]:
@@ -104,7 +103,7 @@ def _extra(module: str, extra: str) -> Any:
     except Exception as error:  # A torchvision that was built for another torch: RuntimeError.
         raise InputError(
             f"this needs the extra '{extra}' ({_first_line(error)}); "
-            f'in a clone of ntk2st, run: pip install ".[{extra}]"'
+            f'in the clone, run: pip install ".[{extra}]"'
         ) from None
 
 

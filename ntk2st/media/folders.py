@@ -1,8 +1,8 @@
 """Find the image files in a folder."""
 
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ntk2st.errors import InputError
 
@@ -14,28 +14,35 @@ SUFFIXES = {
 _NAMED = 5
 
 
-def find_images(folder: Path) -> tuple[list[Path], list[Path]]:
-    """The images at any depth, and the other files. Hidden files and folders are in neither.
+class Folder(NamedTuple):
+    """The files at any depth under ``path`` that are named as images, and the other files."""
+
+    path: Path
+    images: list[Path]
+    others: list[Path]
+
+    def listing(self, files: Sequence[Path]) -> str:
+        """The first few files, from this folder down, and a count of the rest."""
+        named = ", ".join(str(file.relative_to(self.path)) for file in files[:_NAMED])
+        return named if len(files) <= _NAMED else f"{named} and {len(files) - _NAMED:,} more"
+
+
+def search(path: Path) -> Folder:
+    """List a folder, but for hidden files and folders.
 
     Raises:
         InputError: If there are more than `MAX_IMAGES` images.
     """
-    images: list[Path] = []
-    others: list[Path] = []
-    for path in _walk(folder, set()):
-        (images if path.suffix.lower() in SUFFIXES else others).append(path)
-        if len(images) > MAX_IMAGES:
+    folder = Folder(path, [], [])
+    for file in _walk(path, set()):
+        is_image = file.suffix.lower() in SUFFIXES and file.is_file()
+        (folder.images if is_image else folder.others).append(file)
+        if len(folder.images) > MAX_IMAGES:
             raise InputError(
-                f"{folder} has more than {MAX_IMAGES:,} images, the limit for a folder; "
+                f"{path} has more than {MAX_IMAGES:,} images, the limit for a folder; "
                 "compare a random part of them"
             )
-    return images, others
-
-
-def listing(paths: Sequence[Path], folder: Path) -> str:
-    """The first few paths, from ``folder`` down, and a count of the rest."""
-    named = ", ".join(str(path.relative_to(folder)) for path in paths[:_NAMED])
-    return named if len(paths) <= _NAMED else f"{named} and {len(paths) - _NAMED:,} more"
+    return folder
 
 
 def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
@@ -43,10 +50,6 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
     if folder.resolve() in seen:
         return
     seen.add(folder.resolve())
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        if entry.name.startswith("."):
-            continue
-        if entry.is_dir():
-            yield from _walk(Path(entry), seen)
-        else:
-            yield Path(entry)
+    for path in sorted(folder.iterdir()):
+        if not path.name.startswith("."):
+            yield from _walk(path, seen) if path.is_dir() else [path]

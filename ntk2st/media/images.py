@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -11,9 +11,9 @@ import numpy as np
 
 from ntk2st.errors import InputError
 from ntk2st.media.encoders import ImageEncoder, encode_distinct, progress
-from ntk2st.media.folders import find_images, listing
+from ntk2st.media.folders import Folder, search
 from ntk2st.media.labels import label_frame
-from ntk2st.media.pixels import DamagedImage, image_size, read_pixels
+from ntk2st.media.pixels import DamagedImage, Header, read_header, read_pixels
 from ntk2st.tables.table import Table
 
 FILE = "file"
@@ -39,33 +39,48 @@ def read_images(x: Path, y: Path, encoder: str | None = None) -> Table:
     for inner, outer in ((x, y), (y, x)):
         if outer.resolve() in inner.resolve().parents:
             raise InputError(f"{inner} lies inside {outer}, so its images would be in both samples")
-    (in_x, others_x), (in_y, others_y) = find_images(x), find_images(y)
+    folders = search(x), search(y)
     # Headers first, so that an image over the limit is refused before any is decoded.
-    sizes = _readable(image_size, in_x + in_y, "Checking images")
-    kept_x, kept_y = _kept(x, in_x, sizes), _kept(y, in_y, sizes)
+    headers = _readable(read_header, folders[0].images + folders[1].images, "Checking images")
+    for folder in folders:
+        _kept(folder, headers)
+    found = _embeddings(list(headers), encoder) if encoder else _pixels(headers)
 
-    model = None if encoder is None else ImageEncoder(encoder)
-    side = model.side if model else min(MAX_SIDE, max(map(max, sizes.values())))
-    read = _digest if model else read_pixels
-    contents = _readable(lambda path: read(path, side), kept_x + kept_y, "Reading images")
-    kept_x, kept_y = _kept(x, in_x, contents), _kept(y, in_y, contents)
-    paths = kept_x + kept_y
-    rows = [contents[path] for path in paths]
-    if model:
-        features = encode_distinct(
-            lambda batch: model([read_pixels(path, side) for path in batch]), paths, rows
-        )
-    else:
-        channels = 1 if all((row == row[0]).all() for row in rows) else 3
-        features = np.stack([row[:channels] for row in rows])
+    first, second = (_kept(folder, found) for folder in folders)
+    notes = [note for folder in folders for note in _left_out(folder, found)]
+    notes += _unlike([headers[path] for path in first], [headers[path] for path in second])
+    return Table(
+        label_frame(FILE, list(map(str, first + second))),
+        len(first),
+        (str(x), str(y)),
+        notes=tuple(notes),
+        features=np.stack([found[path] for path in first + second]),
+    )
 
-    notes = [
-        *_left_out(x, others_x, [path for path in in_x if path not in contents]),
-        *_left_out(y, others_y, [path for path in in_y if path not in contents]),
-        *_unlike_sizes([sizes[path] for path in kept_x], [sizes[path] for path in kept_y], side),
-    ]
-    frame = label_frame(FILE, list(map(str, paths)))
-    return Table(frame, len(kept_x), (str(x), str(y)), notes=tuple(notes), features=features)
+
+def _pixels(headers: dict[Path, Header]) -> dict[Path, np.ndarray]:
+    side = min(MAX_SIDE, max(max(header.size) for header in headers.values()))
+    found = _readable(lambda path: read_pixels(path, side), list(headers), "Reading images")
+    grey = all((pixels == pixels[0]).all() for pixels in found.values())
+    return {path: pixels[:1] for path, pixels in found.items()} if grey else found
+
+
+def _embeddings(paths: list[Path], encoder: str) -> dict[Path, np.ndarray]:
+    model = ImageEncoder(encoder)
+
+    def read(path: Path) -> np.ndarray:
+        return read_pixels(path, model.side)
+
+    # At an encoder's size the pixels would not all fit in memory, so they are read twice.
+    digests = _readable(lambda path: _digest(read(path)), paths, "Reading images")
+    embeddings = encode_distinct(
+        lambda batch: model(list(map(read, batch))), list(digests), list(digests.values())
+    )
+    return dict(zip(digests, embeddings, strict=True))
+
+
+def _digest(pixels: np.ndarray) -> bytes:
+    return hashlib.sha256(pixels.tobytes()).digest()
 
 
 def _readable(
@@ -78,37 +93,34 @@ def _readable(
     return found
 
 
-def _kept(folder: Path, paths: list[Path], readable: dict[Path, Value]) -> list[Path]:
-    kept = [path for path in paths if path in readable]
+def _kept(folder: Folder, readable: Container[Path]) -> list[Path]:
+    kept = [path for path in folder.images if path in readable]
     if len(kept) < 2:
-        damaged = [path for path in paths if path not in readable]
-        cause = f" (damaged: {listing(damaged, folder)})" if damaged else ""
-        raise InputError(
-            f"{folder} has {len(kept)} readable image(s){cause}; a folder needs at least 2, "
-            "as PNG, JPEG, WebP, AVIF, GIF, BMP, TIFF or PPM"
+        fault = (
+            f"{folder.path} has {'only one' if kept else 'no'} readable image; a folder needs at "
+            "least 2, as PNG, JPEG, WebP, AVIF, GIF, BMP, TIFF or PPM."
         )
+        raise InputError(" ".join([fault, *_left_out(folder, readable)]))
     return kept
 
 
-def _digest(path: Path, side: int) -> bytes:
-    """Stands for the pixels, which at an encoder's size would not all fit in memory."""
-    return hashlib.sha256(read_pixels(path, side).tobytes()).digest()
+def _left_out(folder: Folder, readable: Container[Path]) -> Iterator[str]:
+    damaged = [path for path in folder.images if path not in readable]
+    for paths, cause in ((folder.others, "of no known image format"), (damaged, "damaged")):
+        if paths:
+            yield f"Skipped in {folder.path}, as {cause}: {folder.listing(paths)}."
 
 
-def _left_out(folder: Path, others: list[Path], damaged: list[Path]) -> list[str]:
-    return [
-        f"Skipped {len(paths):,} {kind} in {folder}: {listing(paths, folder)}."
-        for paths, kind in ((others, "file(s) of no known image format"), (damaged, "damaged image(s)"))
-        if paths
-    ]
-
-
-def _unlike_sizes(x: list[tuple[int, int]], y: list[tuple[int, int]], side: int) -> list[str]:
-    (usual_x, count_x), (usual_y, count_y) = (Counter(each).most_common(1)[0] for each in (x, y))
-    if usual_x == usual_y or (count_x <= len(x) / 2 and count_y <= len(y) / 2):
-        return []
-    return [
-        f"The commonest image size is {usual_x[0]}x{usual_x[1]} in the first folder and "
-        f"{usual_y[0]}x{usual_y[1]} in the second. All were resized to {side}x{side}, "
-        "and the traces of resizing can be a difference by themselves."
-    ]
+def _unlike(x: list[Header], y: list[Header]) -> Iterator[str]:
+    """Warn where the folders were saved differently, in a way that shows in the pixels."""
+    traits: dict[str, Callable[[Header], str]] = {
+        "resizing": lambda header: "{}x{}".format(*header.size),
+        "compression": lambda header: "JPEG" if header.jpeg else "not JPEG",
+    }
+    for cause, trait in traits.items():
+        (first, n_x), (second, n_y) = (Counter(map(trait, s)).most_common(1)[0] for s in (x, y))
+        if first != second and (n_x > len(x) / 2 or n_y > len(y) / 2):
+            yield (
+                f"Images are most often {first} in the first folder and {second} in the second. "
+                f"The traces of {cause} can be a difference by themselves."
+            )

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -21,10 +22,17 @@ class DamagedImage(InputError):
     """A file that is named as an image cannot be decoded."""
 
 
-def image_size(path: Path) -> tuple[int, int]:
-    """Width and height, from the header alone."""
+class Header(NamedTuple):
+    """An image's width and height, and whether it is a JPEG."""
+
+    size: tuple[int, int]
+    jpeg: bool
+
+
+def read_header(path: Path) -> Header:
+    """What a file says of its image, which is not decoded."""
     with _opened(path) as image:
-        return image.size
+        return Header(image.size, image.format in ("JPEG", "MPO"))  # Cameras write both.
 
 
 def read_pixels(path: Path, side: int) -> np.ndarray:
@@ -44,8 +52,8 @@ def read_pixels(path: Path, side: int) -> np.ndarray:
 
 
 def thumbnail(path: Path, side: int) -> Image.Image:
-    """The image as it was compared, for a report."""
-    pixels = read_pixels(path, min(side, max(image_size(path))))
+    """The image, square as it was compared, for a report."""
+    pixels = read_pixels(path, min(side, max(read_header(path).size)))
     return Image.fromarray((pixels.clip(0, 1) * 255).round().astype(np.uint8).transpose(1, 2, 0))
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-import numpy as np
 import pandas as pd
 
 from ntk2st.folder import RunFolder
@@ -33,12 +32,11 @@ def page(folder: RunFolder) -> Page:
         "test statistic": f"{result.statistic:.4g}",
         "rows": f"{result.n_x:,} and {result.n_y:,}",
     }
-    panels.insert(min(1, len(panels)), null_panel(result))
+    panels.insert(min(1, len(panels)), _null_panel(result))
     return Page(result.verdict, _in_plain_words(result), facts | steps, panels, settings)
 
 
-def null_panel(result: TwoSampleResult) -> Panel:
-    """The permutation null, with the observed statistic marked."""
+def _null_panel(result: TwoSampleResult) -> Panel:
     null = result.null_distribution
     caption = (
         f"The statistic under {len(null):,} relabellings of the held-out rows. The p-value is the "
