@@ -1,8 +1,6 @@
 """Formats that store their own types: Parquet and NumPy's .npy."""
 
-import re
 from pathlib import Path
-from tokenize import TokenError
 
 import numpy as np
 import pyarrow as pa
@@ -25,13 +23,8 @@ def read_parquet(path: Path) -> Sample:
         table = stored.read()
     while any(pa.types.is_struct(field.type) for field in table.schema):
         table = table.flatten()
-    names = list(map(tidy, table.column_names))
-    kept = [i for i, each in enumerate(names) if not re.fullmatch(r"__index_level_\d+__", each)]
-    columns = [from_arrow(table.column(index)) for index in kept]
-    sample = Sample(name, [names[i] for i in kept], columns, np.arange(len(table)) + 1, "row")
-    if len(kept) < len(names):
-        sample.notes.append(f"{name}: left out the unnamed index that pandas stored.")
-    return sample
+    names, columns = list(map(tidy, table.column_names)), list(map(from_arrow, table.columns))
+    return Sample(name, names, columns, np.arange(len(table)) + 1, "row")
 
 
 def read_array(path: Path) -> Sample:
@@ -40,7 +33,7 @@ def read_array(path: Path) -> Sample:
     try:
         # Mapped, so that its size is known before it is read. Nothing is ever unpickled.
         array = np.lib.format.open_memmap(path, mode="r")
-    except (ValueError, TypeError, OverflowError, SyntaxError, TokenError) as error:
+    except ValueError as error:
         cause = "holds Python objects" if "Python objects" in str(error) else "is not a valid .npy"
         raise InputError(f"{name} {cause}; save a numeric array with numpy.save") from None
     if array.dtype.kind not in "biuf":

@@ -1,228 +1,107 @@
-"""CSV and its relatives: the first rows are examined in Python, and Arrow splits the rest."""
+"""CSV and its relatives."""
 
 import csv
 import io
-import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ntk2st.errors import InputError
-from ntk2st.tables.cells import TEXT, blank, from_arrow
+from ntk2st.tables.cells import TEXT, blank
 from ntk2st.tables.dialect import sniff
-from ntk2st.tables.layout import COMMENT, HEAD, Row, find_header
+from ntk2st.tables.layout import HEAD, Row, find_layout
 from ntk2st.tables.limits import check_size
 from ntk2st.tables.sample import Sample, counted
 from ntk2st.tables.text import read_text
 from ntk2st.tables.trimming import trim_rows
 
-_BLOCK = 1 << 24  # Arrow's unit of work, which must hold the longest row.
+_BLOCK = 200_000  # Cells held as Python objects, which take many times Arrow's memory.
 
 
 def read_delimited(path: Path) -> Sample:
-    """Read the table in a text file.
-
-    Raises:
-        InputError: If the file is too large, is not text, or has ragged rows or none.
-    """
+    """Read the table in a text file."""
     name, data = str(path), read_text(path)
-    csv.field_size_limit(max(csv.field_size_limit(), _BLOCK))
-    declared = re.match(rb'"?sep=([\t -~])', data, re.IGNORECASE)
-    if declared:
-        separator, quote = declared[1].decode(), '"'
-    else:
-        separator, quote = sniff(list(islice(filter(str.strip, _lines(data)), HEAD)))
-    dialect = {"delimiter": separator, "quotechar": quote, "skipinitialspace": True}
+    csv.field_size_limit(2**31 - 1)
+    separator = sniff(list(islice(filter(str.strip, map(bytes.decode, io.BytesIO(data))), HEAD)))
+    rows = (Row(line, list(map(str.strip, cells))) for line, cells in _rows(name, data, separator))
+    layout = find_layout(name, rows)
+    check_size(name, 0, layout.width)
 
-    head = list(islice(_rows(name, data, dialect, skip=int(bool(declared))), HEAD))
-    names, start, notes = find_header(name, head)
-    if start >= len(head):
-        raise InputError(f"{name} has no rows of data")
-    lengths = Counter(len(row.cells) for row in head[start:] if not row.is_comment)
-    length = max(lengths, key=lambda each: (lengths[each], each), default=1)
-    named = max((index + 1 for index, each in enumerate(names or []) if each), default=0)
-    width = named or min(length, max(max(row.filled, default=0) + 1 for row in head[start:]))
-    length = max(length, width)
-    check_size(name, 0, width)
+    pieces: list[list[pa.Array]] = [[] for _ in range(layout.width)]
+    places, lengths = [], []
+    for lines, block in _blocks(name, data, separator, layout.start, _BLOCK // layout.width):
+        places.append(lines)
+        lengths.append(_lengths(block, layout.width))
+        check_size(name, sum(map(len, places)), layout.width)
+        padded = pc.list_slice(block, 0, layout.width, return_fixed_size_list=True)
+        for index, column in enumerate(pieces):
+            column.append(pc.list_element(padded, index))
+    del data, rows
 
-    first = head[start].line
-    if length == 1 and start and names:
-        first = head[start - 1].line + 1  # An empty line here is a missing value.
-    body = memoryview(data)[sum(map(len, islice(io.BytesIO(data), first - 1))) :]
-    if _is_padded(data, separator, quote):
-        body = memoryview(_unpadded(body, dialect))
-    del data
-    sample = Sample(
-        name, names and names[:width], [], np.empty(0), separator=separator, notes=notes
-    )
-    _fill(sample, body, first, dialect, width, length)
-    trim_rows(sample)
+    columns = [pa.concat_arrays(pieces.pop(0)) for _ in range(layout.width)]
+    lines, counts = np.concatenate(places), np.concatenate(lengths)
+    sample = Sample(name, layout.names, columns, lines, separator=separator, notes=layout.notes)
+    trim_rows(sample, short=counts < layout.needed)
+    counts = counts[np.searchsorted(lines, sample.lines)]
+    if (ragged := (counts > layout.width) | ((counts > 0) & (counts < layout.needed))).any():
+        row = int(ragged.argmax())
+        remedy = "quote cells with separators" if counts[row] > layout.width else "complete it"
+        raise InputError(
+            f"{sample.where(row)}: the table has {counted(layout.needed, 'column')}, but this row "
+            f"has {counts[row]}; {remedy}"
+        )
     return sample
 
 
-def _lines(data: bytes | memoryview) -> Iterator[str]:
-    return map(bytes.decode, io.BytesIO(data))
-
-
-def _rows(name: str, data: bytes, dialect: dict[str, Any], skip: int) -> Iterator[Row]:
-    """The rows that are not empty."""
-    lines = islice(_lines(data), skip, None)
-    reader, line = (
-        csv.reader(map(str.lstrip, lines) if dialect["delimiter"] == " " else lines, **dialect),
-        skip + 1,
+def _rows(name: str, data: bytes, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """The cells of each row, with the line on which it starts."""
+    stream = io.BytesIO(data)
+    lines = map(bytes.decode, stream)
+    reader = csv.reader(
+        map(str.strip, lines) if separator == " " else lines,
+        delimiter=separator,
+        skipinitialspace=True,
     )
-    try:
-        for written in reader:
-            cells = list(map(str.strip, written))
-            if cells[1:] and cells[0] == "#" and dialect["delimiter"] == " ":
-                cells[:2] = [f"# {cells[1]}"]
-            if any(cells):
-                yield Row(line, cells)
-            line = skip + reader.line_num + 1
-    except csv.Error:
-        raise InputError(f"{name}, line {line}: a quote is left open") from None
+    line, start = 1, 0
+    for cells in reader:
+        if reader.line_num > line:
+            # A stray quote would swallow the rows below it.
+            try:
+                written = io.StringIO(data[start : stream.tell()].decode())
+                next(csv.reader(written, reader.dialect, strict=True))
+            except csv.Error:
+                raise InputError(f"{name}, line {line}: a quote is left open; close it") from None
+        if separator == " " and cells[:1] == ["#"]:
+            cells[:2] = [" ".join(cells[:2])]
+        yield line, cells
+        line, start = reader.line_num + 1, stream.tell()
 
 
-def _is_padded(data: bytes, separator: str, quote: str) -> bool:
-    """Whether there are spaces that Arrow would take for cells, or for text before a quote."""
-    if separator == " ":
-        return b"  " in data or b"\n " in data
-    return quote.encode() in data and f"{separator} {quote}".encode() in data
+def _blocks(
+    name: str, data: bytes, separator: str, start: int, size: int
+) -> Iterator[tuple[np.ndarray, pa.ListArray]]:
+    """The lines and the cells of ``size`` rows at a time, from line ``start`` on."""
+    stream = io.BytesIO(data)
+    offset = sum(map(len, islice(stream, start - 1)))
+    if separator == " " or data.find(b'"', offset) >= 0:
+        rows = (row for row in _rows(name, data, separator) if row[0] >= start)
+        while block := list(islice(rows, size)):
+            lines, cells = zip(*block, strict=True)
+            yield np.array(lines), pa.array(cells, pa.list_(TEXT))
+        return
+    # With no quotes each line is a row, and Arrow splits those several times faster.
+    while texts := list(islice(stream, size)):
+        stripped = pc.ascii_rtrim(pa.array(texts, TEXT), "\n")
+        yield start + np.arange(len(texts)), pc.split_pattern(stripped, separator)
+        start += len(texts)
 
 
-def _unpadded(body: memoryview, dialect: dict[str, Any]) -> bytes:
-    output = io.StringIO()
-    writer = csv.writer(output, **dialect | {"skipinitialspace": False}, lineterminator="\n")
-    for cells in csv.reader(_lines(body), **dialect):
-        if dialect["delimiter"] == " " and cells and not cells[-1]:
-            cells.pop()
-        writer.writerow(cells)
-    return output.getvalue().encode()
-
-
-def _fill(
-    sample: Sample, body: memoryview, first: int, dialect: dict[str, Any], width: int, length: int
-) -> None:
-    """Split the rows from line ``first`` on, most of which have ``length`` cells."""
-    columns, odd = _split(sample.name, body, dialect, length)
-    numbers = np.arange(len(columns[0]) + len(odd))
-    regular = np.ones(len(numbers), bool)
-    regular[list(odd)] = False
-
-    # A quoted cell may run over several lines.
-    spans = np.ones(len(numbers), int)
-    if body.obj.find(dialect["quotechar"].encode()) >= 0:  # type: ignore[attr-defined]
-        for cells in columns:
-            if b"\n" in (cells.buffers()[2] or pa.py_buffer(b"")).to_pybytes():
-                spans[regular] += pc.count_substring(cells, "\n").fill_null(0).to_numpy()
-        spans[list(odd)] += np.array([text.count("\n") for text in odd.values()], int)
-    lines = first + np.cumsum(spans) - spans
-    if len(lines) and spans[-1] > 1:
-        _check_closed(sample, body, int(lines[-1]), first, dialect)
-
-    for cells in columns[width:]:
-        if not (empty := blank(cells)).all():
-            row = int(empty.argmin())
-            count = max(
-                i + 1 for i, each in enumerate(columns) if not blank(each[row : row + 1])[0]
-            )
-            raise _ragged(sample, lines[regular][row], width, count)
-    sample.columns, sample.lines = columns[:width], lines[regular]
-    _mend(sample, ((int(lines[number]), text) for number, text in odd.items()), dialect)
-
-
-def _split(
-    name: str, body: memoryview, dialect: dict[str, Any], length: int
-) -> tuple[list[pa.Array], dict[int, str]]:
-    """The columns of the rows with ``length`` cells, and the other rows' text by their index."""
-    import pyarrow.csv as arrow_csv
-
-    odd: dict[int, str] = {}
-
-    def set_aside(row: Any) -> str:
-        odd[row.number - 1] = row.text
-        return "skip"
-
-    names = list(map(str, range(length)))
-    pieces: list[list[pa.Array]] = [[] for _ in names]
-    rows = 0
-    # With one thread, since only then does Arrow number the rows that it sets aside.
-    reader = arrow_csv.open_csv(
-        pa.BufferReader(pa.py_buffer(body)),
-        arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=_BLOCK),
-        arrow_csv.ParseOptions(
-            delimiter=dialect["delimiter"],
-            quote_char=dialect["quotechar"],
-            newlines_in_values=True,
-            ignore_empty_lines=False,
-            invalid_row_handler=set_aside,
-        ),
-        arrow_csv.ConvertOptions(
-            column_types=dict.fromkeys(names, TEXT),
-            null_values=[""],
-            strings_can_be_null=True,
-            quoted_strings_can_be_null=False,
-            check_utf8=False,
-        ),
-    )
-    for batch in reader:
-        rows += len(batch)
-        check_size(name, rows, 0, rows * length)
-        for column, piece in zip(pieces, batch.columns, strict=True):
-            column.append(piece)
-    return [from_arrow(pa.chunked_array(pieces.pop(0), TEXT)) for _ in names], odd
-
-
-def _check_closed(
-    sample: Sample, body: memoryview, line: int, first: int, dialect: dict[str, Any]
-) -> None:
-    """Refuse a last row whose quote never ends, and so has swallowed the rows below it."""
-    try:
-        next(csv.reader(islice(_lines(body), line - first, None), **dialect, strict=True))
-    except csv.Error:
-        raise InputError(f"{sample.name}, line {line}: a quote is left open") from None
-
-
-def _mend(sample: Sample, odd: Iterable[tuple[int, str]], dialect: dict[str, Any]) -> None:
-    """Put back the rows that differ only in blanks at their end, and refuse the ragged."""
-    width, rows, lines = len(sample.columns), [], []
-    last = sample.lines[~blank(sample.columns[0])].max(initial=0)
-    for line, text in odd:
-        cells = next(csv.reader(io.StringIO(text), **dialect), [])
-        count = max((index + 1 for index, cell in enumerate(cells) if cell.strip()), default=0)
-        if count == 0:
-            cells = []
-        elif COMMENT.match(text) or (count == 1 < width and re.match(r"#\D", text)):
-            cells = [text if COMMENT.match(text) else f"# {text}"]
-        elif not count <= width <= len(cells) and not _is_footnote(sample, line, last, count):
-            raise _ragged(sample, line, width, count if count > width else len(cells))
-        rows.append([cell or None for cell in cells[:width]] + [None] * (width - len(cells)))
-        lines.append(line)
-    if rows:
-        merged = np.concatenate([sample.lines, lines])
-        order = np.argsort(merged)
-        for index, added in enumerate(zip(*rows, strict=True)):
-            joined = pa.concat_arrays([sample.columns[index], pa.array(added, TEXT)])
-            sample.columns[index] = joined.take(order)
-        sample.lines = merged[order]
-
-
-def _is_footnote(sample: Sample, line: int, last: int, count: int) -> bool:
-    """Whether a lone cell stands below the table, with an empty line between them."""
-    return (
-        count == 1 and line > last and bool(((sample.lines > last) & (sample.lines < line)).any())
-    )
-
-
-def _ragged(sample: Sample, line: int, width: int, count: int) -> InputError:
-    remedy = "put quotes around cells that hold the separator" if count > width else "complete it"
-    return InputError(
-        f"{sample.name}, line {line}: the table has {counted(width, 'column')}, but this row "
-        f"has {count}; {remedy}"
-    )
+def _lengths(block: pa.ListArray, width: int) -> np.ndarray:
+    """The cells in each row, not counting blanks beyond the table's width."""
+    lengths = pc.list_value_length(block).to_numpy()
+    beyond = pc.binary_join(pc.list_slice(block, width), pa.scalar("", TEXT))
+    return np.where(blank(beyond), lengths.clip(max=width), lengths)

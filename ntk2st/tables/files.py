@@ -15,16 +15,18 @@ from ntk2st.tables.records import read_records
 from ntk2st.tables.sample import Sample
 from ntk2st.tables.sheets import read_sheet
 from ntk2st.tables.table import Table
-from ntk2st.tables.trimming import drop_missing_rows, trim_columns
+from ntk2st.tables.trimming import trim_blanks
 
-_TEXT = dict.fromkeys((".csv", ".tsv", ".txt"), read_delimited) | dict.fromkeys(
-    (".jsonl", ".ndjson"), read_records
-)
-_READERS = (
-    _TEXT
-    | {f"{suffix}.gz": reader for suffix, reader in _TEXT.items()}
-    | {".parquet": read_parquet, ".npy": read_array}
-)
+_TEXT = {
+    **dict.fromkeys((".csv", ".tsv", ".txt"), read_delimited),
+    **dict.fromkeys((".jsonl", ".ndjson"), read_records),
+}
+_READERS = {
+    **_TEXT,
+    **{f"{suffix}.gz": reader for suffix, reader in _TEXT.items()},
+    ".parquet": read_parquet,
+    ".npy": read_array,
+}
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 
 SUFFIXES = (*_READERS, *_WORKBOOKS)
@@ -77,10 +79,6 @@ def read_table(
         raise InputError(f"--sheet is for workbooks, and {paths[0]} is none")
 
     samples = [_read(path, suffix, sheet) for path, suffix in zip(paths, suffixes, strict=True)]
-    trim_columns(samples)
-    if any(sample.emptied for sample in samples):
-        for sample in samples:
-            drop_missing_rows(sample)
     return pool(samples, ignore=ignore, by=by, group=group, text=text, decimal=decimal, dates=dates)
 
 
@@ -102,9 +100,6 @@ def _suffix(path: Path) -> str:
 
 def _read(path: Path, suffix: str, sheet: str | None) -> Sample:
     with reading(path):
-        try:
-            if suffix in _WORKBOOKS:
-                return read_sheet(path, None if sheet is None else str(sheet))
-            return _READERS[suffix](path)
-        except MemoryError:
-            raise InputError(f"{path} does not fit in memory; keep fewer rows") from None
+        sample = read_sheet(path, sheet) if suffix in _WORKBOOKS else _READERS[suffix](path)
+    trim_blanks(sample)
+    return sample

@@ -15,7 +15,6 @@ from ntk2st.tables.labels import fold_label, read_labels
 from ntk2st.tables.limits import check_size
 from ntk2st.tables.matching import column_name, positions
 from ntk2st.tables.pooling import pool
-from ntk2st.tables.readings import check_usable
 from ntk2st.tables.sample import Column, Sample, counted, quote
 from ntk2st.tables.table import Table
 
@@ -79,7 +78,6 @@ def type_rows(frame: Any, like: Mapping[str, Kind | Sequence[str]]) -> pd.DataFr
     typed: dict[str, Values] = {}
     kinds: dict[str, Kind] = {}
     for name, kind in like.items():
-        check_usable(columns[name])
         if not isinstance(kind, str):
             typed[name] = _respell(columns[name], kind)
         elif kind == "category":
@@ -124,13 +122,7 @@ def _sample(argument: str, data: Any) -> Sample:
 
     names = list(map(column_name, data.columns))
     series = data.get_columns() if _is_polars(data) else [each for _, each in data.items()]
-    columns = []
-    for name, each in zip(names, series, strict=True):
-        try:
-            columns.append(_from_polars(each) if _is_polars(each) else _from_pandas(each))
-        except (pa.ArrowException, ValueError, OverflowError) as error:
-            cause = quote(str(error))
-            raise InputError(f"{argument}, column {quote(name)} cannot be read: {cause}") from None
+    columns = list(map(_from_polars if _is_polars(data) else _from_pandas, series))
     declared = [isinstance(each.dtype, pd.CategoricalDtype) for each in series]
     categorical = frozenset(name for name, flag in zip(names, declared, strict=True) if flag)
     rows = np.arange(data.shape[0])
@@ -165,8 +157,7 @@ def _from_pandas(series: pd.Series) -> pa.Array:
         return _from_pandas(pd.Series(dtype.categories)).take(pa.array(codes, mask=codes < 0))
     if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
         return from_numpy(series.to_numpy())
-    if dtype.kind in "biufmM" and not isinstance(dtype, pd.SparseDtype):
-        return from_arrow(pa.array(series))
-    if isinstance(dtype, pd.StringDtype):
+    is_arrows = dtype.kind in "biufmM" or isinstance(dtype, pd.StringDtype)
+    if is_arrows and not isinstance(dtype, pd.SparseDtype):
         return from_arrow(pa.array(series))
     return from_values(series.tolist())

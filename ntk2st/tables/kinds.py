@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from ntk2st.errors import InputError
 from ntk2st.tables.cells import TEXT, as_text, is_number
 from ntk2st.tables.conventions import Conventions
-from ntk2st.tables.dates import NO_DATE, from_numbers
+from ntk2st.tables.dates import NO_DATE, from_serials
 from ntk2st.tables.labels import read_labels
 from ntk2st.tables.readings import Reading, read_column, without_missing
 from ntk2st.tables.sample import Column, counted, quote
@@ -20,7 +20,6 @@ Kind: TypeAlias = Literal["number", "date", "category"]
 Values: TypeAlias = np.ndarray | pd.Categorical
 
 _FEW = 20  # So many distinct values can be compared as labels with little loss.
-_CURRENCIES = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "JPY": "¥"}
 
 
 def type_columns(
@@ -83,10 +82,11 @@ def _check_words(column: list[Reading], notes: list[str]) -> None:
         )
         raise _not_a(kind, first, int(first.words[0]), f", unlike {rest}")
     if len(values) > len(words):
+        part, row = first.column, int(first.words[0])
         notes.append(
-            f"Column {quote(first.column.name)} is compared as labels, since beside its {kind}s "
-            f"it has {counted(len(words), 'cell')} of text, such as "
-            f"{first.column.cell(int(first.words[0]))} ({first.column.sample.where(first.words[0])})."
+            f"Column {quote(part.name)} is compared as labels, since beside its {kind}s it has "
+            f"{counted(len(words), 'cell')} of text, such as {part.cell(row)} "
+            f"({part.sample.where(row)})."
         )
 
 
@@ -117,11 +117,7 @@ def _are_padded_codes(column: list[Reading]) -> bool:
 
 def _have_one_unit(column: list[Reading], notes: list[str]) -> bool:
     """Whether numbers can be compared without their units. If not, they must be few."""
-    units = {
-        _CURRENCIES.get(unit, unit): (reading.column, row)
-        for reading in column
-        for unit, row in reading.units.items()
-    }
+    units = {unit: (each.column, row) for each in column for unit, row in each.units.items()}
     if units.keys() == {"", "%"}:
         notes.append(
             f"Only some cells of column {quote(column[0].column.name)} have a percent sign; "
@@ -160,7 +156,7 @@ def _values(
     values = conventions.values(reading, column)
     if (reading.kind == "date") != (kind == "date"):
         row = int(reading.known.argmax())
-        dates = from_numbers(values) if kind == "date" else None
+        dates = from_serials(values) if kind == "date" else None
         if dates is None:
             raise _not_a(kind, reading, row, ", as this column is in the other sample")
         conventions.notes.append(

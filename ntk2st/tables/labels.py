@@ -18,22 +18,10 @@ NO_LABEL = frozenset(
     | {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 )
 # Among numbers, dates or booleans, more words say the same.
-NO_VALUE = NO_LABEL | {
-    "na",
-    "n.a.",
-    "none",
-    "nil",
-    "missing",
-    "unknown",
-    "?",
-    ".",
-    "-",
-    "--",
-    "–",
-    "—",
-}
+NO_VALUE = NO_LABEL | {"na", "n.a.", "none", "missing", "unknown", "?", ".", "-", "--", "–", "—"}
 
-_WHOLE = re.compile(r"(-?[0-9]+)\.0+")
+# A whole number gains a point once pandas has held it beside a blank. For the other, see `spell`.
+_PADDED = re.compile(r"(-?\d+)\.0+|(-?\d+\.\d{3})0")
 
 
 def tidy(label: str) -> str:
@@ -51,9 +39,8 @@ def fold_label(label: str) -> str:
     if not label.isascii():
         label = unicodedata.normalize("NFC", tidy(label).casefold())
     folded = " ".join(label.strip("\0").lower().split())
-    # A whole number gains a point in any column that pandas has held with a blank in it.
-    whole = folded.endswith("0") and _WHOLE.fullmatch(folded)
-    return whole[1] if whole else folded
+    padded = folded.endswith("0") and _PADDED.fullmatch(folded)
+    return padded[1] or padded[2] if padded else folded
 
 
 def read_labels(

@@ -38,13 +38,13 @@ def find(option: str, wanted: object, samples: Sequence[Sample]) -> set[str]:
 
 def match(samples: Sequence[Sample], ignore: Iterable[object]) -> list[list[Column]]:
     """Drop the ignored columns, and give each of the others as its part in every sample."""
-    named = [sample for sample in samples if not _is_unnamed(sample)]
-    for sample in samples:
-        if sample not in named and named and len(sample.columns) == len(named[0].columns):
-            _borrow_names(sample, named[0])
-    unnamed = [sample for sample in samples if _is_unnamed(sample)]
+    named = next((sample for sample in samples if not _is_unnamed(sample)), None)
+    unnamed = list(filter(_is_unnamed, samples))
     for sample in unnamed:
         sample.names = positions(len(sample.columns))
+    # Before ignoring, so that a name serves for both samples, or after, if only then they fit.
+    if named and unnamed and len(named.columns) == len(unnamed[0].columns):
+        _borrow_names(unnamed.pop(), named)
 
     dropped = {name for wanted in ignore for name in find("ignore", wanted, samples)}
     for sample in samples:
@@ -58,7 +58,7 @@ def match(samples: Sequence[Sample], ignore: Iterable[object]) -> list[list[Colu
             f"{unnamed[0].name} has no column names"
         )
     if unnamed and named:
-        _borrow_names(unnamed[0], named[0])
+        _borrow_names(unnamed[0], named)
     return _by_name(samples)
 
 

@@ -1,18 +1,18 @@
 """Pool the samples into one `Table`, whatever they were read from."""
 
 from collections.abc import Iterable, Sequence
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
 
 from ntk2st.errors import InputError
 from ntk2st.tables.conventions import Conventions
-from ntk2st.tables.keys import number_keys, split_rows
-from ntk2st.tables.kinds import Values, type_columns
-from ntk2st.tables.labels import read_verbatim
+from ntk2st.tables.keys import number_groups, split_rows
+from ntk2st.tables.kinds import type_columns
+from ntk2st.tables.labels import fold_label, read_verbatim
 from ntk2st.tables.limits import MIN_ROWS
 from ntk2st.tables.matching import find, match
-from ntk2st.tables.readings import check_usable
 from ntk2st.tables.sample import Column, Sample, listing, quote
 from ntk2st.tables.table import Table
 
@@ -36,9 +36,11 @@ def pool(
     if any(sample.features is not None for sample in samples):
         return _pool_features(samples, [*roles, *["ignore"] * bool(ignore)])
 
-    before = [name for sample in samples for name in sample.names or []]
+    if not all(sample.columns for sample in samples):
+        raise InputError(f"{min(samples, key=lambda s: len(s.columns)).name} has no columns")
+    _check_distinct([*roles.items(), *(("ignore", each) for each in ignore)], samples[0])
     columns = match(samples, ignore)
-    special = _assign(roles, columns, samples, before)
+    special = _assign(roles, columns, samples)
     keys = [parts for role, parts in special.items() if role != "text"]
     columns = [parts for parts in columns if parts not in keys]
     if not columns:
@@ -48,14 +50,16 @@ def pool(
     n_x, names = len(samples[0]), (samples[0].name, samples[-1].name)
     order: np.ndarray | slice = slice(None)
     if "by" in special:
-        in_y, names = split_rows(special["by"][0], given)
+        in_y, names = split_rows(special["by"][0])
         n_x, order = int((~in_y).sum()), np.argsort(in_y, kind="stable")
         _check_rows(f"the sample {quote(names[0])}", n_x)
         _check_rows(f"the sample {quote(names[1])}", len(in_y) - n_x)
-    groups = number_keys(special["group"], given, "group")[order] if "group" in special else None
+    groups = number_groups(special["group"], given)[order] if "group" in special else None
 
     notes = [note for sample in samples for note in sample.notes]
-    values = _type(columns, special.get("text"), Conventions(given, notes))
+    verbatim = special.get("text")
+    typed = iter(type_columns([p for p in columns if p is not verbatim], Conventions(given, notes)))
+    values = {p[0].name: read_verbatim(p) if p is verbatim else next(typed) for p in columns}
     frame = pd.DataFrame({name: each[order] for name, each in values.items()}, copy=False)
     lines = np.concatenate([s.lines for s in samples])[order] if samples[0].is_file else None
     return Table(frame, n_x, names, groups, lines, tuple(dict.fromkeys(notes)))
@@ -66,38 +70,27 @@ def _check_rows(name: str, count: int) -> None:
         raise InputError(f"{name} has too few rows: {count}, where a test needs {MIN_ROWS}")
 
 
+def _check_distinct(options: list[tuple[str, object]], sample: Sample) -> None:
+    for (one, first), (other, second) in combinations(options, 2):
+        if one != other and fold_label(str(first)) == fold_label(str(second)):
+            flag = "--" * sample.is_file
+            raise InputError(
+                f"{flag}{one} and {flag}{other} both name {quote(str(first))}; give it to only one"
+            )
+
+
 def _assign(
-    roles: dict[str, object],
-    columns: list[list[Column]],
-    samples: Sequence[Sample],
-    before: list[str],
+    roles: dict[str, object], columns: list[list[Column]], samples: Sequence[Sample]
 ) -> dict[str, list[Column]]:
-    """The column that each option names. ``before`` has the names before any were ignored."""
-    flag = "--" if samples[0].is_file else ""
-    everything = Sample("", before, [], np.empty(0), is_file=samples[0].is_file)
+    """The column that each option names."""
     special: dict[str, list[Column]] = {}
     for role, wanted in roles.items():
-        names = find(role, wanted, [*samples, everything])
+        names = find(role, wanted, samples)
         found = [parts for parts in columns if parts[0].name in names]
         if len(found) > 1:
-            raise InputError(f"{flag}{role} could mean any of {listing(sorted(names))}")
-        rival = next((r for r, parts in special.items() if [parts] == found), None)
-        if rival or not found:
-            raise InputError(
-                f"{flag}{role} and {flag}{rival or 'ignore'} both name the column "
-                f"{quote(min(names))}; give it to only one"
-            )
+            raise InputError(f"{role} could mean any of {listing(sorted(names))}")
         special[role] = found[0]
     return special
-
-
-def _type(
-    columns: list[list[Column]], text: list[Column] | None, conventions: Conventions
-) -> dict[str, Values]:
-    for part in text or ():
-        check_usable(part)
-    typed = iter(type_columns([parts for parts in columns if parts is not text], conventions))
-    return {p[0].name: read_verbatim(p) if p is text else next(typed) for p in columns}
 
 
 def _pool_features(samples: Sequence[Sample], options: list[str]) -> Table:

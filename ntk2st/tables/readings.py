@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ntk2st.tables.cells import DATE, TEXT, as_text, is_number, is_usable, mask, stored_numbers
-from ntk2st.tables.dates import NO_DATE, read_dates
-from ntk2st.tables.labels import NO_VALUE, fold_label
-from ntk2st.tables.numerals import read_numbers, read_plain
+from ntk2st.tables.cells import DATE, TEXT, as_text, is_number, mask
+from ntk2st.tables.dates import ORDERS, read_date, read_iso_dates
+from ntk2st.tables.labels import NO_VALUE
+from ntk2st.tables.numerals import MARKS, read_bare_numbers, read_number
 from ntk2st.tables.sample import Column
 
 _NO_VALUE = pa.array(sorted(NO_VALUE), TEXT)
@@ -44,7 +44,7 @@ class Reading:
     @property
     def known(self) -> np.ndarray:
         """Which rows have a value under some convention."""
-        return _known(self.values, len(self.column.cells))
+        return np.any([~np.isnan(values) for values in self.values.values()], axis=0)
 
     @property
     def conventions(self) -> list[str]:
@@ -53,23 +53,6 @@ class Reading:
             return list(self.values)
         known = self.known
         return [key for key, values in self.values.items() if not np.isnan(values[known]).any()]
-
-
-def _known(values: dict[str, np.ndarray], length: int) -> np.ndarray:
-    known = np.zeros(length, bool)
-    for each in values.values():
-        known |= ~np.isnan(each)
-    return known
-
-
-def check_usable(column: Column) -> None:
-    """Refuse a column of lists or the like."""
-    if not is_usable(column.cells):
-        raise column.error(
-            int(mask(column.cells.is_valid()).argmax()),
-            "the cell holds a list or other compound value, not a number, date or label; "
-            f"give each part its own column, {column.or_ignore}",
-        )
 
 
 def without_missing(cells: pa.Array) -> pa.Array:
@@ -84,7 +67,6 @@ def read_column(column: Column) -> Reading:
     cells = column.cells
     if cells.null_count == len(cells):
         return Reading(column, "blank")
-    check_usable(column)
     if is_number(cells):
         values = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         return Reading(column, "number", {"": values})
@@ -93,47 +75,39 @@ def read_column(column: Column) -> Reading:
     text = without_missing(cells)
     if text.null_count == len(text):
         return Reading(column, "blank")
-    if cells.type == TEXT and (plain := read_plain(text)):
-        return Reading(column, "number", plain)
+    if numbers := read_bare_numbers(text):
+        return Reading(column, "number", numbers)
+    if (moments := read_iso_dates(text)) is not None:
+        return Reading(column, "date", {"": moments})
     return _read_distinct(column, text)
 
 
 def _read_distinct(column: Column, text: pa.Array) -> Reading:
     """Read each distinct spelling once."""
-    coded = text.dictionary_encode()
-    distinct = coded.dictionary
-    codes = coded.indices.fill_null(len(distinct)).to_numpy()
-    filled = codes < len(distinct)
+    coded = text.fill_null("").dictionary_encode()
+    spellings, codes = coded.dictionary.to_pylist(), coded.indices.to_numpy()
+    filled = mask(text.is_valid())
+    keys = [spelling.lower().removesuffix(".0") for spelling in spellings]
+    for truths in _TRUTHS:
+        if all(key in truths for key in keys if key):
+            values = np.array([truths.get(key, np.nan) for key in keys])
+            return Reading(column, "boolean", {"": values[codes]})
 
-    numbers, units = read_numbers(distinct)
-    fits = _known(numbers, len(distinct))
-    if not fits.all() and (truths := _read_truths(distinct)):
-        return Reading(column, "boolean", {"": np.array([*truths, np.nan])[codes]})
-    dates = {} if fits.all() else read_dates(distinct)
-    dated = _known(dates, len(distinct))
-    if not (fits.any() or dated.any()):
-        return Reading(column, "words", words=np.flatnonzero(filled))
-
-    if dated.sum() > fits.sum():
-        values = {order: np.append(each, NO_DATE)[codes] for order, each in dates.items()}
-        words = np.flatnonzero(np.append(~dated, False)[codes])
-        return Reading(column, "date", _merged(values), words)
-    values = {mark: np.append(each, np.nan)[codes] for mark, each in numbers.items()}
-    values[","] = np.where(stored_numbers(column.cells), values["."], values[","])
-    words = np.flatnonzero(np.append(~fits, False)[codes])
-    first = {unit: (fits & (units == unit)).argmax() for unit in sorted(set(units[fits]))}
-    rows = {unit: int((codes == code).argmax()) for unit, code in first.items()}
-    return Reading(column, "number", _merged(values), words, rows)
+    *by_mark, units = zip(*map(read_number, spellings), strict=True)
+    numbers, dates = np.array(by_mark), np.array(list(map(read_date, spellings))).T
+    is_numbered, is_dated = ~np.isnan(numbers).all(axis=0), ~np.isnan(dates).all(axis=0)
+    if is_dated.sum() > is_numbered.sum():
+        words = np.flatnonzero(filled & ~is_dated[codes])
+        return Reading(column, "date", _keyed(ORDERS, dates[:, codes]), words)
+    words = np.flatnonzero(filled & ~is_numbered[codes])
+    if not is_numbered.any():
+        return Reading(column, "words", words=words)
+    first = {units[code]: code for code in np.flatnonzero(is_numbered)[::-1]}
+    rows = {unit: int((codes == code).argmax()) for unit, code in sorted(first.items())}
+    return Reading(column, "number", _keyed(MARKS, numbers[:, codes]), words, rows)
 
 
-def _merged(values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    first, second = values.values()
-    return {"": first} if np.array_equal(first, second, equal_nan=True) else values
-
-
-def _read_truths(distinct: pa.Array) -> list[float] | None:
-    if len(distinct) > 30:
-        return None
-    keys = list(map(fold_label, distinct.to_pylist()))
-    fitting = (truths for truths in _TRUTHS if truths.keys() >= set(keys))
-    return next(([truths[key] for key in keys] for truths in fitting), None)
+def _keyed(conventions: tuple[str, str], values: np.ndarray) -> dict[str, np.ndarray]:
+    if np.array_equal(values[0], values[1], equal_nan=True):
+        return {"": values[0]}
+    return dict(zip(conventions, values, strict=True))

@@ -1,13 +1,13 @@
 """One sample as it was stored, before its columns are matched and typed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
 from ntk2st.errors import InputError
-from ntk2st.tables.cells import as_text, is_usable
+from ntk2st.tables.cells import as_text, is_usable, mask
 
 
 def quote(text: str) -> str:
@@ -38,9 +38,8 @@ class Sample:
         lines: What messages call each row: its line or row in a file, or its place in a frame.
         unit: The word for those numbers.
         is_file: Whether remedies are spelled as flags rather than as keywords.
-        separator: The character between cells, in a text file.
+        separator: The character between cells in a text file, ``""`` in a sheet.
         categorical: The columns that a frame declares to be labels.
-        emptied: Whether empty rows were left out that may have been rows of missing values.
         notes: What was inferred or left out.
         features: The rows of an array of three or more dimensions.
     """
@@ -53,20 +52,18 @@ class Sample:
     is_file: bool = True
     separator: str | None = None
     categorical: frozenset[str] = frozenset()
-    emptied: bool = False
     notes: list[str] = field(default_factory=list)
     features: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.lines)
 
-    def keep_rows(self, kept: np.ndarray) -> None:
-        """Keep the rows of a mask."""
-        if not kept.all():
-            flags = pa.array(kept)
-            for index, cells in enumerate(self.columns):
-                self.columns[index] = cells.filter(flags)
-            self.lines = self.lines[kept]
+    def drop_rows(self, rows: Sequence[int] | np.ndarray) -> None:
+        """Drop the rows at some positions, copying one column at a time."""
+        kept = np.delete(np.arange(len(self)), rows)
+        for index, cells in enumerate(self.columns):
+            self.columns[index] = cells.take(kept)
+        self.lines = self.lines[kept]
 
     def keep_columns(self, kept: list[int]) -> None:
         """Keep the columns at some positions, in that order."""
@@ -75,7 +72,7 @@ class Sample:
 
     def row(self, index: int) -> list[str]:
         """One row as stripped text."""
-        return [Column(self, "", cells).text(index) for cells in self.columns]
+        return [_text(cells, index) for cells in self.columns]
 
     def where(self, row: int) -> str:
         """The place of a row."""
@@ -90,11 +87,17 @@ class Column:
     name: str
     cells: pa.Array
 
+    def __post_init__(self) -> None:
+        if not is_usable(self.cells):
+            raise self.error(
+                int(mask(self.cells.is_valid()).argmax()),
+                "the cell holds a list or other compound value, not a number, date or label; "
+                f"give each part its own column, {self.or_ignore}",
+            )
+
     def text(self, row: int) -> str:
         """One cell as stripped text."""
-        if not is_usable(self.cells):
-            return "[...]"
-        return (as_text(self.cells.slice(row, 1))[0].as_py() or "").strip()
+        return _text(self.cells, row)
 
     def cell(self, row: int) -> str:
         """One cell, quoted for a message."""
@@ -108,6 +111,10 @@ class Column:
     def or_ignore(self) -> str:
         """The remedy that every fault in a column has."""
         return f"or leave the column out with {ignoring(self.name, self.sample.is_file)}"
+
+
+def _text(cells: pa.Array, row: int) -> str:
+    return (as_text(cells.slice(row, 1))[0].as_py() or "").strip()
 
 
 def ignoring(name: str, is_file: bool) -> str:

@@ -6,36 +6,36 @@ from pathlib import Path
 import charset_normalizer
 
 from ntk2st.errors import InputError
-from ntk2st.tables import limits
+from ntk2st.tables.limits import check_bytes
 
-_BLOCK = 1 << 24
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 def read_text(path: Path) -> bytes:
-    """A file's text as UTF-8, with a bare line feed at the end of each line."""
-    match = charset_normalizer.from_bytes(
-        _read_bytes(path), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0
-    ).best()
-    text = "\0" if match is None else str(match)
-    del match
-    # A few NULs are padding, which fixed-width exports leave after a text.
-    if "\0" in text[:1000].partition("\n")[0] or "\1" in text[:1000]:
+    """A file's text as UTF-8, with bare line feeds between its lines and none at its end."""
+    text = _decode(_read_bytes(path))
+    if "\0" in text[:1000].partition("\n")[0]:
         raise InputError(f"{path} is not readable as text; save it as UTF-8")
-    data = text.encode()
-    del text
-    if b"\r" in data:
-        data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    return data
+    if "\r" in text:
+        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.rstrip("\n ")
+    return text.encode()
+
+
+def _decode(data: bytes) -> str:
+    # The library's own ranking suits prose: it takes a table's UTF-8 "−0.25" for cp1252.
+    matches = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=9)
+    return str(min(matches, key=lambda match: match.encoding == "cp1252", default="\0"))
 
 
 def _read_bytes(path: Path) -> bytes:
-    limits.check_bytes(str(path), path.stat().st_size)
+    check_bytes(str(path), path.stat().st_size)
     if path.suffix.lower() != ".gz":
         return path.read_bytes()
     blocks, size = [], 0
     with gzip.open(path) as file:
-        while block := file.read(_BLOCK):
+        while block := file.read(1 << 24):
             size += len(block)
-            limits.check_bytes(str(path), size)
+            check_bytes(str(path), size)
             blocks.append(block)
     return b"".join(blocks)
