@@ -14,6 +14,8 @@ from ntk2st.tables.numerals import CLOCK, seconds
 ORDERS = ("dmy", "mdy")
 NO_DATE = np.datetime64("NaT", "us")
 
+_NEVER = int(NO_DATE.view(np.int64))
+_EPOCH = dt.date(1970, 1, 1)
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _NAME = rf"(?:{'|'.join(_MONTHS)})(?:r?uary|ch|il|e|y|ust|t|t?ember|ober)?\.?"
 _DAY = r"[0-9]{1,2}(?:st|nd|rd|th|\.)?"
@@ -25,7 +27,7 @@ _SPELLINGS = (
     r"[0-9]{1,2}\. ?[0-9]{1,2}\. ?[0-9]{4}",
     r"[0-9]{2}\.[0-9]{2}\.[0-9]{2}",  # Stricter, or the version 1.2.10 would be a date.
     rf"{_DAY}[-/ ]?{_NAME},?[-/ ]?{_YEAR}",
-    rf"{_NAME}[-/ ]{_DAY},?[-/ ]{_YEAR}",
+    rf"{_NAME}[-/ ]{_DAY}(?:, ?|[-/ ]){_YEAR}",
     rf"[0-9]{{4}}[-/ ]{_NAME}[-/ ][0-9]{{1,2}}",
     rf"{_NAME}[-/ ][0-9]{{4}}",
 )
@@ -40,25 +42,29 @@ def is_date(cell: str) -> bool:
     return _MOMENT.fullmatch(cell.lower()) is not None
 
 
-def read_date(cell: str) -> tuple[np.datetime64, ...]:
-    """A stripped cell's moment under each order, in UTC if it has a zone, or NaT if it has none.
+def read_dates(cells: list[str]) -> np.ndarray:
+    """Stripped cells under each order, ``(2, cells)``: in UTC if they have a zone, NaT if no date.
 
     Example:
-        >>> [str(moment)[:16] for moment in read_date("1/2/24 3:00 PM")]
-        ['2024-02-01T15:00', '2024-01-02T15:00']
+        >>> read_dates(["1/2/24 3:00 PM"]).astype("datetime64[h]").astype(str).tolist()
+        [['2024-02-01T15'], ['2024-01-02T15']]
     """
+    return np.array(list(map(_microseconds, cells))).view(NO_DATE.dtype).T
+
+
+def _microseconds(cell: str) -> list[int]:
     found = _MOMENT.fullmatch(cell.lower())
     if not found:
-        return NO_DATE, NO_DATE
+        return [_NEVER, _NEVER]
     time = seconds(found) if found["hours"] else 0
     if zone := found["zone"]:
         time -= int(zone) * 3600 + int(zone[0] + (found["past"] or "0")) * 60
-    since_midnight = np.timedelta64(round(time * 1e6), "us")
-    return tuple(_day(found["day"], order) + since_midnight for order in ORDERS)
+    days = (_days(found["day"], order) for order in ORDERS)
+    return [_NEVER if day is None else day * 86_400_000_000 + round(time * 1e6) for day in days]
 
 
 @lru_cache(maxsize=1 << 16)
-def _day(text: str, order: str) -> np.datetime64:
+def _days(text: str, order: str) -> int | None:
     numbers = re.findall("[0-9]+", text)
     named = [str(number) for number, name in enumerate(_MONTHS, 1) if name in text]
     if len(numbers[0]) == 4:
@@ -69,9 +75,9 @@ def _day(text: str, order: str) -> np.datetime64:
         day, month, year = numbers if order == "dmy" else (numbers[1], numbers[0], numbers[2])
     century = 0 if len(year) == 4 else 1900 if int(year) >= 69 else 2000  # As POSIX has it.
     try:
-        return np.datetime64(dt.date(century + int(year), int(month), int(day)), "us")
+        return (dt.date(century + int(year), int(month), int(day)) - _EPOCH).days
     except ValueError:
-        return NO_DATE
+        return None
 
 
 def read_iso_dates(text: pa.Array) -> np.ndarray | None:

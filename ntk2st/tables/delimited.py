@@ -13,33 +13,35 @@ import pyarrow.compute as pc
 from ntk2st.errors import InputError
 from ntk2st.tables.cells import TEXT, blank
 from ntk2st.tables.dialect import sniff
-from ntk2st.tables.layout import HEAD, Row, find_layout
+from ntk2st.tables.layout import Row, find_layout
 from ntk2st.tables.limits import check_size
 from ntk2st.tables.sample import Sample, counted
 from ntk2st.tables.text import read_text
 from ntk2st.tables.trimming import trim_rows
 
-_BLOCK = 200_000  # Cells held as Python objects, which take many times Arrow's memory.
+_BLOCK = 100_000  # Cells split at a time, few enough to stay in the cache.
 
 
 def read_delimited(path: Path) -> Sample:
     """Read the table in a text file."""
     name, data = str(path), read_text(path)
     csv.field_size_limit(2**31 - 1)
-    separator = sniff(list(islice(filter(str.strip, map(bytes.decode, io.BytesIO(data))), HEAD)))
+    separator = sniff(list(map(bytes.decode, io.BytesIO(data).readlines(1 << 18))))
     rows = (Row(line, list(map(str.strip, cells))) for line, cells in _rows(name, data, separator))
     layout = find_layout(name, rows)
-    check_size(name, 0, layout.width)
+    if b'"' not in data:  # Each line is then a row, so the size is known at once.
+        check_size(name, data.count(b"\n") + 2 - layout.start, layout.width)
 
     pieces: list[list[pa.Array]] = [[] for _ in range(layout.width)]
     places, lengths = [], []
-    for lines, block in _blocks(name, data, separator, layout.start, _BLOCK // layout.width):
+    size = max(_BLOCK // layout.width, 200)
+    for lines, block in _blocks(name, data, separator, layout.start, size):
         places.append(lines)
         lengths.append(_lengths(block, layout.width))
         check_size(name, sum(map(len, places)), layout.width)
-        padded = pc.list_slice(block, 0, layout.width, return_fixed_size_list=True)
+        starts, ends = block.offsets.to_numpy()[:-1], block.offsets.to_numpy()[1:]
         for index, column in enumerate(pieces):
-            column.append(pc.list_element(padded, index))
+            column.append(block.values.take(pa.array(starts + index, mask=starts + index >= ends)))
     del data, rows
 
     columns = [pa.concat_arrays(pieces.pop(0)) for _ in range(layout.width)]

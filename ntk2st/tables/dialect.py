@@ -8,7 +8,7 @@ import csv
 import re
 from collections import Counter
 
-from ntk2st.tables.layout import COMMENT, is_value
+from ntk2st.tables.layout import COMMENT, HEAD, is_value
 
 ONE_COLUMN = "\x1f"  # A separator that no text contains.
 
@@ -22,6 +22,7 @@ def sniff(lines: list[str]) -> str:
         >>> sniff(["tags,n", "a;b,1", "c;d,2"]), sniff(["a;b", "1,5;2,5", "3,5;4,5"])
         (',', ';')
     """
+    lines = list(filter(str.strip, lines))[:HEAD]
     if declared := re.match(r'"?sep=(.)', "".join(lines[:1]), re.IGNORECASE):
         return declared[1]
     # Padding would pass for a separator.

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ntk2st.errors import InputError
 from ntk2st.tables.dates import is_date
 from ntk2st.tables.labels import NO_VALUE, tidy
+from ntk2st.tables.limits import check_size
 from ntk2st.tables.numerals import is_numeral
 from ntk2st.tables.sample import counted, quote
 
@@ -61,7 +62,10 @@ def is_word(cell: str) -> bool:
 
 def find_layout(name: str, rows: Iterable[Row]) -> Layout:
     """Tell the titles, the header and the data of the file ``name`` apart."""
-    head = list(islice((row for row in rows if any(row.cells)), HEAD))
+    head = []
+    for row in islice((row for row in rows if any(row.cells)), HEAD):
+        check_size(name, 0, len(row.cells))
+        head.append(row)
     if not head:
         raise InputError(f"{name} has no rows of data")
     body = _Body(head)

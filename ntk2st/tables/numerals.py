@@ -75,7 +75,9 @@ def seconds(clock: re.Match[str]) -> float:
 
 def read_bare_numbers(text: pa.Array) -> dict[str, np.ndarray]:
     """Read a column quickly under each mark that fits all of it, or ``""`` if it has neither."""
-    held = [mark for mark in MARKS if pc.any(pc.match_substring(text, mark)).as_py()]
+    # Searching the characters as one string is many times faster than cell by cell.
+    characters = text.drop_null().buffers()[2].to_pybytes()
+    held = [mark for mark in MARKS if mark.encode() in characters]
     values = {}
     for mark in MARKS if held else [""]:
         with suppress(ValueError):

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ntk2st.tables.cells import DATE, TEXT, as_text, is_number, mask
-from ntk2st.tables.dates import ORDERS, read_date, read_iso_dates
+from ntk2st.tables.dates import ORDERS, read_dates, read_iso_dates
 from ntk2st.tables.labels import NO_VALUE
 from ntk2st.tables.numerals import MARKS, read_bare_numbers, read_number
 from ntk2st.tables.sample import Column
@@ -94,7 +94,7 @@ def _read_distinct(column: Column, text: pa.Array) -> Reading:
             return Reading(column, "boolean", {"": values[codes]})
 
     *by_mark, units = zip(*map(read_number, spellings), strict=True)
-    numbers, dates = np.array(by_mark), np.array(list(map(read_date, spellings))).T
+    numbers, dates = np.array(by_mark), read_dates(spellings)
     is_numbered, is_dated = ~np.isnan(numbers).all(axis=0), ~np.isnan(dates).all(axis=0)
     if is_dated.sum() > is_numbered.sum():
         words = np.flatnonzero(filled & ~is_dated[codes])

@@ -89,6 +89,11 @@ def test_a_blank_line_in_one_column_is_a_missing_value(read, end):
     assert "3 empty rows counted as missing" in table.notes[0]
 
 
+@pytest.mark.parametrize("day", ["Jan 5, 2024", "5 Jan 2024", "2024-01-05 00:00"])
+def test_one_column_of_dates(read, day):
+    assert read(f"day\n{day}\n{day}\n").frame["day"].astype(str).tolist() == ["2024-01-05"] * 4
+
+
 def test_pairs_of_whole_numbers_are_two_columns(read):
     assert_both(read("1,5\n2,234\n", "a,b\n1,5\n2,234\n"), [[1, 5], [2, 234]], "ab")
 
@@ -112,7 +117,7 @@ def test_a_quoted_cell_may_hold_separators_and_lines(read):
 
 @pytest.mark.parametrize("cell", ["1.5", '"1.5"'])
 def test_lines_are_counted_across_blocks(read, monkeypatch, cell):
-    monkeypatch.setattr(delimited, "_BLOCK", 64)
+    monkeypatch.setattr(delimited, "_BLOCK", 1)
     with pytest.raises(InputError, match="line 303, column 'a': 'x'"):
         read("a,b\n\n" + f"{cell},2\n" * 300 + "x,2\n", CLEAN)
 

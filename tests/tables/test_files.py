@@ -3,6 +3,7 @@
 import datetime as dt
 import gzip
 import json
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -120,6 +121,19 @@ def test_a_sheet_may_mix_stored_values_with_text(tmp_path):
     days = pd.to_datetime(["2024-01-05", "2024-01-06"])
     expected = [[1.234, days[0], 60, "1.125"], [2.5, days[1], 120, "b"], [None, None, 86400, "c"]]
     assert_both(read_table(path, tmp_path / "y.csv"), expected, rows[0][1:])
+
+
+def test_an_opendocument_sheet(tmp_path):
+    rows = "".join(
+        f'<table:table-row><table:table-cell office:value-type="float" office:value="{value}"/>'
+        "</table:table-row>"
+        for value in (1.5, 2)
+    )
+    with zipfile.ZipFile(path := tmp_path / "x.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest/>")
+        book.writestr("content.xml", f'<table:table table:name="data">{rows}</table:table>')
+    assert_both(read_table(path, path), [[1.5], [2]], "0")
 
 
 def test_parquet_loses_its_index_and_flattens_structs(tmp_path):
