@@ -1,36 +1,35 @@
 """The one-call test."""
 
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
+from torch import nn
 
-from ntk2st.data.arrays import as_samples
-from ntk2st.errors import check_choice
-from ntk2st.methods.split import split_test
-from ntk2st.result import TwoSampleResult
+from ntk2st.cautions import cautions
+from ntk2st.data.arrays import as_table
+from ntk2st.data.pooled import Pooled
+from ntk2st.errors import InputError, check_choice
+from ntk2st.explanation import explain
+from ntk2st.methods.auto import auto
+from ntk2st.methods.sequential import sequential
+from ntk2st.methods.spectral import network_kernel, spectral
+from ntk2st.methods.split import split
+from ntk2st.methods.verdict import Verdict
+from ntk2st.result import Explanation, TwoSampleResult
 from ntk2st.seeding import Seed
 from ntk2st.stats import PermutationTest
-from ntk2st.tables.table import Table
+from ntk2st.tables import Table
 
-METHODS = {"auto": split_test, "split": split_test}
-
-
-def compare(table: "Table", method: str, test: PermutationTest, seed: Seed) -> TwoSampleResult:
-    """`two_sample_test` for samples that have been read already."""
-    from dataclasses import replace
-
-    from ntk2st.result import EffectSize, Explanation
-
-    rows = table.features
-    if rows is None:
-        rows = table.frame.apply(lambda c: c.rank() if c.dtype != "category" else c.cat.codes)
-        rows = rows.fillna(-1).to_numpy(float)
-    samples, _ = as_samples(rows[: table.n_x], rows[table.n_x :])
-    names = list(table.frame) if table.features is None else list(map(str, range(rows[0].size)))
-    found = METHODS[method](samples, names, test, seed)
-    drops = found._explain() if table.features is None else {}
-    told = Explanation(drops, EffectSize(0.7, 0.65, 0.75), ((0, 1), (0, 1)))
-    return replace(found, part="columns", _explain=lambda: told)
+Method = Callable[[Pooled, PermutationTest, Seed], Verdict]
+METHODS: dict[str, Method] = {
+    "auto": auto,
+    "split": split,
+    "spectral": spectral,
+    "sequential": sequential,
+}
 
 
 def two_sample_test(
@@ -42,26 +41,36 @@ def two_sample_test(
     n_permutations: int = 999,
     alternative: str = "greater",
     seed: int = 0,
+    ignore: Iterable[str] = (),
+    group: str | None = None,
+    network: nn.Module | None = None,
 ) -> TwoSampleResult:
     """Test whether two samples come from the same distribution.
 
-    The p-value is exact at every sample size, provided that the rows are exchangeable under the
-    null. Two stretches of one time series, or repeated measurements of one subject, are not.
+    The p-value is exact at every sample size, provided that the rows, or their groups, are
+    exchangeable under the null. Two stretches of one time series are not.
 
     Args:
-        x: An array, tensor, list or data frame of numbers, one row an observation. A 1-D input
-            is one column.
+        x: One row an observation. A pandas or polars frame may hold numbers, labels, dates and
+            missing values. An array, tensor or list holds finite numbers: 1-D for one column,
+            and ``(n, channels, height, width)`` for images.
         y: The other sample. The columns of two data frames are matched by name.
-        method: ``"split"`` trains on half of each sample and permutes the other half.
-            ``"auto"`` is the most powerful valid test of the release, now ``"split"``.
+        method: ``"spectral"`` uses the kernel of an untrained network on all the rows.
+            ``"split"`` trains on half of them and tests the rest. ``"sequential"`` tests each
+            block of rows and then trains on it. ``"auto"`` combines the most powerful parts.
         alpha: The level of the test.
         n_permutations: Relabellings to draw; the smallest p-value is 1/(n_permutations + 1).
-        alternative: ``"greater"``, or ``"two-sided"`` to test the statistic's absolute value.
+        alternative: ``"greater"``, or ``"two-sided"`` for the absolute value of a trained
+            network's statistic. The other statistics are squares, and have no sign.
         seed: Fixes the split, the weights and the permutations. Choose it before you look.
+        ignore: Columns to leave out, such as an ID.
+        group: A column whose value says which rows belong together, such as a patient.
+        network: For ``"spectral"``, a module whose kernel replaces the infinite-width one. It gets
+            the rows unscaled, and must never have seen which sample they are in.
 
     Raises:
-        ValueError: A value is NaN, infinite or no number, the columns do not match, a sample has
-            fewer than two rows, or an option is out of range.
+        ValueError: A value is unusable, the columns do not match, a sample has fewer than two
+            rows, or an option is out of range.
         TypeError: A sample is no collection of rows.
 
     Example:
@@ -72,7 +81,53 @@ def two_sample_test(
     """
     check_choice("method", method, METHODS)
     test, streams = PermutationTest(alpha, n_permutations, alternative), Seed(seed)
-    # The caller may be inside no_grad, inference mode or autocast.
+    if network is not None and method != "spectral":
+        raise InputError(f'network needs method="spectral"; {method!r} has a network of its own')
+    return compare(as_table(x, y, ignore, group), method, test, streams, network)
+
+
+def compare(
+    table: Table, method: str, test: PermutationTest, seed: Seed, network: nn.Module | None = None
+) -> TwoSampleResult:
+    """`two_sample_test` for samples that have been read already."""
+    with _own_modes():
+        pooled = Pooled.of(table, seed)
+        if network is None:
+            verdict = METHODS[method](pooled, test, seed)
+        else:
+            verdict = spectral(pooled, test, seed, network_kernel(network, table, pooled))
+    return TwoSampleResult(
+        method=method,
+        statistic=verdict.statistic,
+        pvalue=verdict.pvalue,
+        alpha=float(test.alpha),
+        n_x=table.n_x,
+        n_y=table.n_y,
+        seed=int(seed.value),
+        null_distribution=verdict.null.numpy(),
+        part=verdict.part,
+        warnings=(*_out_of_reach(verdict, test), *cautions(table), *table.notes),
+        _explain=partial(_explained, pooled, seed),
+    )
+
+
+def _explained(pooled: Pooled, seed: Seed) -> Explanation:
+    with _own_modes():
+        return explain(pooled, seed)
+
+
+@contextmanager
+def _own_modes() -> Iterator[None]:
+    """The caller may be inside no_grad, inference mode or autocast."""
     with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
-        samples, columns = as_samples(x, y)
-        return METHODS[method](samples, columns, test, streams)
+        yield
+
+
+def _out_of_reach(verdict: Verdict, test: PermutationTest) -> Iterator[str]:
+    if min(verdict.floor * (1 - 1e-9), verdict.pvalue) > test.alpha:
+        few = 1 / (test.n_permutations + 1) > test.alpha
+        cause = "There are too few permutations" if few else "The samples are too small"
+        yield (
+            f"{cause} to ever reach alpha {test.alpha:g}: however much the samples differ, the "
+            f"p-value stays at about {verdict.floor:.2g} or above."
+        )

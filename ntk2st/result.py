@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from html import escape
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -90,7 +91,7 @@ class TwoSampleResult:
 
     @property
     def importances(self) -> dict[str, float]:
-        """Each column's part in the difference, largest first; computed on first use."""
+        """Each column's evidence of a change, in standard errors and largest first."""
         return dict(self._explanation.importances)
 
     @property
@@ -111,13 +112,28 @@ class TwoSampleResult:
     def __repr__(self) -> str:
         relation = "<=" if self.reject else ">"
         caveat = "" if self.reject else " That does not show the distributions are the same."
+        found = f"found by {PARTS[self.part]}, " if self.reject and self.method == "auto" else ""
         return (
             f"{self.verdict}{caveat}\n"
             f"  p-value    {self.pvalue:.4g} {relation} alpha {self.alpha:g}\n"
             f"  statistic  {self.statistic:.4g} "
-            f"({self.method}, {len(self.null_distribution):,} permutations)\n"
+            f"({self.method}, {found}{len(self.null_distribution):,} permutations)\n"
             f"  rows       {self.n_x:,} and {self.n_y:,}"
-        )
+        ) + "".join(f"\n  warning    {warning}" for warning in self.warnings)
+
+    def _repr_html_(self) -> str:
+        """For notebooks: the summary and, if the samples differ, what does."""
+        headline, *lines = repr(self).split("\n")
+        facts = [(line[:13].strip(), line[13:]) for line in lines]
+        if self.reject and (effect := self.effect_size):
+            facts.append(("effect", "AUC {:.3f}, 95% interval {:.3f} to {:.3f}".format(*effect)))
+        if self.reject and (top := list(self.importances.items())[:5]):
+            facts.append(("columns", ", ".join(f"{name} ({score:.1f})" for name, score in top)))
+        left = ' style="text-align: left"'
+        rows = "".join(f"<tr><th{left}>{a}</th><td{left}>{escape(b)}</td></tr>" for a, b in facts)
+        # The classes keep MathJax from reading a $ in a column's name.
+        classes = "tex2jax_ignore mathjax_ignore"
+        return f'<div class="{classes}"><b>{headline}</b><table>{rows}</table></div>'
 
 
 _STORED = ("method", "statistic", "pvalue", "alpha", "n_x", "n_y", "seed")
@@ -129,6 +145,7 @@ def to_record(result: TwoSampleResult) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "reject": result.reject,
         **{name: getattr(result, name) for name in _STORED},
+        "warnings": list(result.warnings),
         "null_distribution": result.null_distribution.tolist(),
     }
 
@@ -137,7 +154,8 @@ def from_record(record: dict[str, Any]) -> TwoSampleResult:
     """The inverse of `to_record`."""
     check_version("result", record["format_version"])
     null = np.array(record["null_distribution"], dtype=float)
-    return TwoSampleResult(**{name: record[name] for name in _STORED}, null_distribution=null)
+    stored = {name: record[name] for name in _STORED}
+    return TwoSampleResult(**stored, null_distribution=null, warnings=tuple(record["warnings"]))
 
 
 def check_version(what: str, version: object) -> None:

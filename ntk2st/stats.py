@@ -156,7 +156,15 @@ def relabellings(
             contrasts = torch.full((len(chunk), n), -1 / n_y, dtype=torch.float64)
             yield contrasts.scatter_(1, torch.tensor(chunk), 1 / n_x)
     else:
-        true = (labels(n_x, n_y) * measure(n_x, n_y)).numpy()
-        for start in range(0, count, size):
-            copies = np.tile(true, (min(size, count - start), 1))
-            yield torch.from_numpy(generator.permuted(copies, axis=1, out=copies))
+        yield from random_relabellings(n_x, n_y, count, generator)
+
+
+def random_relabellings(
+    n_x: int, n_y: int, count: int, generator: np.random.Generator
+) -> Iterator[Tensor]:
+    """As `relabellings`, but always ``count`` independent draws."""
+    true = (labels(n_x, n_y) * measure(n_x, n_y)).numpy()
+    size = max(1, _CHUNK_ENTRIES // len(true))
+    for start in range(0, count, size):
+        copies = np.tile(true, (min(size, count - start), 1))
+        yield torch.from_numpy(generator.permuted(copies, axis=1, out=copies))

@@ -1,7 +1,13 @@
-# Two numeric .npy or .csv files. By default each is halved into training and test rows.
+# Two tables, or one that `by` splits. By default each sample is halved into training and test rows.
 _target_: ntk2st.data.Files
 x: ???
 y: null
 same: false
 n_train: null
 n_test: null
+# As the options of `ntk2st test`.
+by: null
+ignore: []
+decimal: null
+dates: null
+sheet: null

@@ -64,7 +64,7 @@ def _of_labels(x: pd.Series, y: pd.Series) -> Iterator[_Sign]:
         freedom = len(levels) - 1
         excess = (scores**2 @ (1 - common) - freedom) / math.sqrt(2 * freedom)
         if np.abs(scores).max() - luck < min(excess, 4):
-            yield _Sign(excess, f"small changes in the shares of its {len(levels):,} labels")
+            yield _Sign(excess, f"the shares of many of its {len(levels):,} labels")
 
 
 def _of_numbers(x: pd.Series, y: pd.Series) -> Iterator[_Sign]:
@@ -87,21 +87,22 @@ def _of_numbers(x: pd.Series, y: pd.Series) -> Iterator[_Sign]:
     spread = _score(counts, (ranks - 0.5) ** 4)
     ends = quantiles(0.05, 0.95)
     widths = ends[:, 1] - ends[:, 0]
-    stretched = len(values) > 2 and abs(widths[0] - widths[1]) > 0.05 * widths.max()
-    if stretched and spread > shift / 2:
-        words = "middle 90% from {} to {} -> from {} to {}"
+    stretched = len(values) > 2 and spread > shift / 2 and np.ptp(widths) > 0.05 * widths.max()
+    if stretched:
+        words = "middle 90% ({} to {}) -> ({} to {})"
         yield _Sign(spread, words.format(*spelt_apart(ends.ravel(), dates)))
 
     # Any other change moves the share of one value, or of the values above one.
-    other = max(_shapes(values, counts, dates))
-    if other.score > 1.3 * max(shift * moved, spread * (stretched and spread > shift / 2)):
+    equal, above = _shapes(values, counts, dates)
+    other = above if above.score > 1.1 * equal.score else equal
+    if other.score > 1.3 * max(shift * moved, spread * stretched):
         yield other
 
 
 def _shapes(values: np.ndarray, counts: np.ndarray, dates: bool) -> Iterator[_Sign]:
     sizes = counts.sum(1, keepdims=True)
     above = sizes - counts.cumsum(1)[:, :-1]
-    for relation, inside in (("equal to", counts), ("above", above)):
+    for relation, inside in (("equal to", counts), ("after" if dates else "above", above)):
         common = inside.sum(0) / sizes.sum()
         gaps = np.abs(inside[0] / sizes[0] - inside[1] / sizes[1])
         scores = gaps / np.sqrt(common * (1 - common) * (1 / sizes).sum())
@@ -111,9 +112,7 @@ def _shapes(values: np.ndarray, counts: np.ndarray, dates: bool) -> Iterator[_Si
         luck = min(1.2, math.log(len(values) / 2) / 3)
         table = np.stack([sizes[:, 0] - inside[:, at], inside[:, at]], axis=1)
         value = spelt_apart([values[at], *np.quantile(values, [0.25, 0.75])], dates)[0]
-        relation = "after" if dates and relation == "above" else relation
-        tie = 1e-9 * (relation == "equal to")
-        yield _Sign(scores[at] - luck + tie, f"{relation} {value}: {_shares(table, 1)}")
+        yield _Sign(scores[at] - luck, f"{relation} {value}: {_shares(table, 1)}")
 
 
 def _ranks(pooled: np.ndarray) -> np.ndarray:

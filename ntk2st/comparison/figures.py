@@ -16,6 +16,7 @@ Samples = tuple[pd.Series, pd.Series]
 _LEVELS = 10
 _POINTS = 600
 _DAY = 86_400e6  # Matplotlib counts dates in days.
+_YEAR = 365.2425
 
 
 def has_levels(samples: Samples) -> bool:
@@ -23,8 +24,8 @@ def has_levels(samples: Samples) -> bool:
     return samples[0].dtype == "category" or pd.concat(samples).nunique() <= _LEVELS
 
 
-def level_bars(samples: Samples) -> list[Bar]:
-    """Each level's share of each sample. Of many levels, those whose shares differ most."""
+def level_bars(samples: Samples) -> tuple[list[Bar], int]:
+    """Each level's share of each sample, and how many levels that differ less were left out."""
     levels, counts = level_counts(*samples)
     shares = counts / [[len(sample)] for sample in samples]
     shown = np.arange(len(levels))
@@ -33,12 +34,8 @@ def level_bars(samples: Samples) -> list[Bar]:
         labels = [cell(level) for level in levels[shown]]
     else:
         labels = spelt_apart(levels, is_dates(samples[0]))
-    rows = list(zip(labels, shares.T[shown], strict=True))
-    if len(levels) > len(shown):
-        rest = np.delete(counts, shown, axis=1).sum(1) / [len(sample) for sample in samples]
-        rows.append((f"({len(levels) - len(shown):,} more)", rest))
-    rows += _missing(samples)
-    return _bars(rows, max(pair.max() for _, pair in rows))
+    rows = [*zip(labels, shares.T[shown], strict=True), *_missing(samples)]
+    return _bars(rows, max(pair.max() for _, pair in rows)), len(levels) - len(shown)
 
 
 def missing_bars(samples: Samples) -> list[Bar]:
@@ -133,11 +130,19 @@ def _fit(axis: Axis, samples: list[np.ndarray], dates: bool) -> tuple[float, flo
     elif low == high:
         low, high = pooled.min(), pooled.max()
     if dates:
-        axis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
-        axis.set_major_formatter(ConciseDateFormatter(locator))
+        _mark_dates(axis, low, high)
     else:
         axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
     return low, high
+
+
+def _mark_dates(axis: Axis, low: float, high: float) -> None:
+    if max(-low, high) < 1000 * _YEAR:
+        axis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
+        axis.set_major_formatter(ConciseDateFormatter(locator))
+    else:  # Databases write the years 1 and 9999 for "never", and Matplotlib's calendar ends there.
+        years = np.array(MaxNLocator(5).tick_values(1970 + low / _YEAR, 1970 + high / _YEAR))
+        axis.set_ticks((years - 1970) * _YEAR, [f"{year:g}" for year in years])
 
 
 def _slots(axis: Axis, column: pd.Series) -> np.ndarray:

@@ -107,8 +107,9 @@ def _columns(outcome: Outcome) -> Iterator[Panel]:
         samples, title = outcome.samples(name), printable(name, 120)
         lead = change.replace(" -> ", " → ")
         if figures.has_levels(samples):
-            caption = "The share of each sample's rows."
-            yield Panel(title, caption, lead=lead, bars=figures.level_bars(samples))
+            bars, hidden = figures.level_bars(samples)
+            rest = f" Labels that differ less, and are not shown: {hidden:,}." if hidden else ""
+            yield Panel(title, f"The share of each sample's rows.{rest}", lead=lead, bars=bars)
         else:
             figure, gathered = figures.histogram(samples)
             caption = "The outermost bins also hold the values beyond them." if gathered else ""

@@ -1,7 +1,8 @@
 """Where samples come from: synthetic problems, shipped data, files and arrays."""
 
 from ntk2st.data.benchmarks import Blob, FourModes, Perturbed, Scale
-from ntk2st.data.finite import Digits, Files
+from ntk2st.data.files import Files
+from ntk2st.data.finite import Digits
 from ntk2st.data.samples import Samples, Source
 from ntk2st.data.synthetic import Gaussian, Mean, Mixture
 

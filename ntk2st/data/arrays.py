@@ -1,67 +1,63 @@
 """Check two in-memory samples at the door, and bring them into one form."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from torch import Tensor
 
-from ntk2st.data.samples import Samples
 from ntk2st.errors import InputError
+from ntk2st.tables import Table, is_frame, join_frames
+from ntk2st.tables.limits import check_rows, check_size
 
-MIN_ROWS = 2  # One to train on and one to test.
 
+def as_table(x: Any, y: Any, ignore: Iterable[object] = (), group: object = None) -> Table:
+    """Copy two samples into a table.
 
-def as_samples(x: Any, y: Any, names: tuple[str, str] = ("x", "y")) -> tuple[Samples, list[str]]:
-    """Copy two samples into float64 rows with matching columns.
-
-    Args:
-        x: An array, tensor, list or data frame, one row an observation.
-        y: Likewise. If both name their columns they are matched by name, else by position.
-        names: What to call the two in an error.
-
-    Returns:
-        The samples, and a name for each entry of a flattened row.
+    A data frame may hold anything that a file may. Arrays, tensors and lists must hold finite
+    numbers: a NaN there is more often a fault than a missing value.
     """
-    x_rows, x_columns = _as_rows(x, names[0])
-    y_rows, y_columns = _as_rows(y, names[1])
-    if x_columns and y_columns:
-        y_rows = y_rows[:, _match(x_columns, y_columns, names)]
-    if x_rows.shape[1:] != y_rows.shape[1:]:
-        x_width, y_width = ("x".join(map(str, rows.shape[1:])) for rows in (x_rows, y_rows))
+    x, y = (each if is_frame(each) else _as_rows(each, name) for each, name in ((x, "x"), (y, "y")))
+    if is_frame(x) or is_frame(y) or ignore not in ((), [], None) or group is not None:
+        return join_frames(x, y, ignore=ignore, group=group)
+    if x.shape[1:] != y.shape[1:]:
+        x_width, y_width = ("x".join(map(str, rows.shape[1:])) for rows in (x, y))
         raise InputError(
-            f"the samples have different widths: {names[0]} has {x_width} columns "
-            f"and {names[1]} has {y_width}"
+            f"the samples have different widths: x has {x_width} columns and y has {y_width}"
         )
-    columns = x_columns or y_columns or [str(index) for index in range(x_rows[0].size)]
-    return Samples.of(x_rows, y_rows), columns
+    rows = np.concatenate([x, y])
+    if rows.ndim > 2:
+        return Table(pd.DataFrame(index=range(len(rows))), len(x), features=rows)
+    return Table(pd.DataFrame(rows, copy=False).rename(columns=str), len(x))
 
 
-def _as_rows(sample: Any, name: str) -> tuple[np.ndarray, list[str]]:
-    """One sample as finite float64 rows ``(n, ...)``, and its column names if it has any."""
-    columns = [str(column) for column in getattr(sample, "columns", ())]
+def _as_rows(sample: Any, name: str) -> np.ndarray:
+    """One sample as finite float64 rows ``(n, ...)``."""
     cells = _as_array(sample, name)
     if cells.ndim == 1:
         cells = cells[:, None]
-    if len(cells) < MIN_ROWS:
-        raise InputError(f"{name} has too few rows: {len(cells)}, where a test needs {MIN_ROWS}")
-    if cells[0].size == 0:
+    check_rows(name, len(cells))
+    check_size(name, *cells.shape[:2], cells.size)
+    if cells.size == 0:
         raise InputError(f"{name} has no columns")
 
-    def place(row: int, column: int) -> str:
-        label = repr(columns[column]) if columns else column
-        return f"{name}, column {label}, row {row} (counting from 0)"
+    def refuse(row: int, column: int, fault: str) -> InputError:
+        return InputError(f"{name}, column {column}, row {row} (counting from 0) {fault}")
 
     flat = cells.reshape(len(cells), -1)
     if flat.dtype.kind not in "biuf":
         for (row, column), cell in np.ndenumerate(flat):
             if not _is_number(cell):
-                raise InputError(f"{place(row, column)}: {str(cell)[:40]!r} is not a real number")
-    flat = flat.astype(np.float64)
+                fault = f"holds {str(cell)[:40]!r}, not a real number; pass labels in a data frame"
+                raise refuse(row, column, fault)
+    flat = flat.astype(np.float64, copy=False)
     if not np.isfinite(flat).all():
         row, column = np.argwhere(~np.isfinite(flat))[0]
-        fault = "NaN" if np.isnan(flat[row, column]) else "inf"
-        raise InputError(f"{place(row, column)} is {fault}; remove or fill such values")
-    return flat.reshape(cells.shape), columns
+        if np.isnan(flat[row, column]):
+            raise refuse(row, column, "is NaN; to compare missing values, pass data frames")
+        raise refuse(row, column, "is inf; remove or replace such values")
+    return flat.reshape(cells.shape)
 
 
 def _as_array(sample: Any, name: str) -> np.ndarray:
@@ -83,19 +79,3 @@ def _as_array(sample: Any, name: str) -> np.ndarray:
 def _is_number(cell: Any) -> bool:
     other = str | bytes | complex | np.complexfloating | np.datetime64 | np.timedelta64 | np.void
     return hasattr(cell, "__float__") and not isinstance(cell, other)
-
-
-def _match(x_columns: list[str], y_columns: list[str], names: tuple[str, str]) -> list[int]:
-    """Where each of x's columns is in y. Letter case counts only if it tells columns apart."""
-    sides = (x_columns, y_columns)
-    keys = [[column.casefold() for column in side] for side in sides]
-    if any(len(set(side)) < len(side) for side in keys):
-        keys = list(sides)
-    places = [{key: index for index, key in enumerate(side)} for side in keys]
-    for own, other in ((0, 1), (1, 0)):
-        for index, (column, key) in enumerate(zip(sides[own], keys[own], strict=True)):
-            if places[own][key] != index:
-                raise InputError(f"{names[own]} has more than one column named {column!r}")
-            if key not in places[other]:
-                raise InputError(f"column {column!r} is in {names[own]} but not in {names[other]}")
-    return [places[1][key] for key in keys[0]]

@@ -1,16 +1,14 @@
-"""Problems with a fixed stock of rows: the handwritten digits, and the user's files."""
+"""Problems with a fixed stock of rows, such as the handwritten digits."""
 
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 
 import numpy as np
 import torch
 
-from ntk2st.data.arrays import MIN_ROWS, as_samples
 from ntk2st.data.samples import Samples
-from ntk2st.data.scaling import Scaling, centring, standardising
+from ntk2st.data.scaling import Scaling, centring
 from ntk2st.errors import InputError, check_choice, check_integer
 from ntk2st.seeding import Seed
 
@@ -117,47 +115,3 @@ def _digits() -> tuple[np.ndarray, np.ndarray, Scaling]:
     images = torch.tensor(data.images[:, None])
     scaling = centring(images).for_plain_sgd(images)
     return scaling(images).numpy(), data.target, scaling
-
-
-@dataclass(frozen=True, kw_only=True)
-class Files(Finite):
-    """Two numeric files, one row an observation. With ``same``, two random halves of the first."""
-
-    x: str
-    y: str | None = None
-
-    def pools(self, seed: Seed) -> Samples:
-        if not self.same:
-            return self._samples
-        rows = self._samples.x
-        if len(rows) < (needed := 2 * max(MIN_ROWS, (self.n_train or 1) + (self.n_test or 1))):
-            raise InputError(
-                f"the null (data.same or power.level) takes both samples from {self.x}, which "
-                f"needs {needed:,} rows and has {len(rows):,}"
-            )
-        order = torch.from_numpy(seed.generator("pools").permutation(len(rows)))
-        return Samples(rows[order], len(rows) // 2)
-
-    @cached_property
-    def scaling(self) -> Scaling:
-        """What is done to the files' values."""
-        return standardising(self._raw.rows).for_plain_sgd(self._raw.rows)
-
-    @property
-    def checksum(self) -> int:
-        """Of the values in the files."""
-        return zlib.crc32(self._raw.rows.contiguous().numpy().data, self._raw.n_x)
-
-    @cached_property
-    def _samples(self) -> Samples:
-        return self._raw.with_rows(self.scaling(self._raw.rows))
-
-    @cached_property
-    def _raw(self) -> Samples:
-        from ntk2st.data.files import read_pair
-
-        paths = (self.x, self.x if self.same else self.y)
-        if None in paths:
-            raise InputError("data=files needs two paths: data.x=FILE data.y=FILE")
-        x, y = map(str, paths)
-        return as_samples(*read_pair(x, y), names=(x, y))[0]

@@ -1,71 +1,40 @@
 """The paper's test: train on one part of the rows, permute the labels of the other."""
 
-import math
-from collections.abc import Callable
-from functools import partial
-
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ntk2st import stats
-from ntk2st.data.finite import partition
-from ntk2st.data.samples import Samples
-from ntk2st.data.scaling import standardising
+from ntk2st.data.pooled import Pooled
+from ntk2st.methods.units import Units
+from ntk2st.methods.verdict import Verdict, floor_of
 from ntk2st.methods.witness import learn_witness
-from ntk2st.networks.scoring import score, score_blind
-from ntk2st.result import TwoSampleResult
+from ntk2st.networks.scoring import score
 from ntk2st.seeding import Seed
 
-_FULL_SCALE_COLUMNS = 20  # Wider rows are shrunk to this squared length, to keep steps small.
+
+def split(pooled: Pooled, test: stats.PermutationTest, seed: Seed) -> Verdict:
+    """Learn a witness on half of each sample, and test its mean difference on the other half."""
+    train, held_out = halves(pooled, seed)
+    units = Units(held_out, seed.generator("permutations"), most=len(held_out))
+    draws, tolerance = differences(learn_witness(train, seed), held_out, units, test.n_permutations)
+    two_sided = test.alternative == "two-sided"
+    draws = draws.abs() if two_sided else draws
+    pvalue = stats.pvalue(draws[0], draws[1:], tolerance).item()
+    floor = floor_of(units.log_labellings, test.n_permutations, two_sided and units.mirrored)
+    return Verdict(draws[0].item(), pvalue, draws[1:], "split", floor)
 
 
-def split_test(
-    samples: Samples, columns: list[str], test: stats.PermutationTest, seed: Seed
-) -> TwoSampleResult:
-    """Scale the pooled rows, learn a witness on half of each sample and test the other half."""
-    rows = samples.rows.flatten(1)
-    rows = standardising(rows)(rows)
-    rows *= min(1.0, math.sqrt(_FULL_SCALE_COLUMNS / len(columns)))
-    train, held_out, _ = partition(samples.with_rows(rows.float()), seed)
-    witness = learn_witness(train, seed)
-    explain = partial(importances, witness, held_out, columns, seed)
-    return held_out_test(witness, held_out, test, seed, (samples.n_x, samples.n_y), explain)
+def halves(pooled: Pooled, seed: Seed) -> tuple[Pooled, Pooled]:
+    """Rows to train on, and as many or a few more to hold out."""
+    held_out = pooled.deal(2, seed.generator("split")) == 1
+    return pooled.take(~held_out), pooled.take(held_out)
 
 
-def held_out_test(
-    network: nn.Module,
-    held_out: Samples,
-    test: stats.PermutationTest,
-    seed: Seed,
-    sizes: tuple[int, int],
-    explain: Callable[[], dict[str, float]] = dict,
-) -> TwoSampleResult:
-    """Test a trained network on rows that it never saw; ``sizes`` count the trained rows too."""
-    scores = score_blind(network, held_out.rows)
-    statistic, pvalue, null = test(scores, held_out.n_x, seed.generator("permutations"))
-    return TwoSampleResult(
-        method="split",
-        statistic=statistic.item(),
-        pvalue=pvalue.item(),
-        alpha=float(test.alpha),
-        n_x=sizes[0],
-        n_y=sizes[1],
-        seed=int(seed.value),
-        null_distribution=null.numpy(),
-        _explain=explain,
-    )
-
-
-def importances(
-    network: nn.Module, held_out: Samples, columns: list[str], seed: Seed
-) -> dict[str, float]:
-    """How much the held-out statistic falls when each column is shuffled among the pooled rows."""
-    rows = held_out.rows.clone()
-    order = torch.from_numpy(seed.generator("importances").permutation(len(rows)))
-    whole = stats.statistic(score(network, rows), held_out.n_x)
-    drops = {}
-    for index, column in enumerate(columns):
-        rows[:, index] = held_out.rows[order, index]
-        drops[column] = (whole - stats.statistic(score(network, rows), held_out.n_x)).item()
-        rows[:, index] = held_out.rows[:, index]
-    return dict(sorted(drops.items(), key=lambda item: -item[1]))
+def differences(
+    network: nn.Module, pooled: Pooled, units: Units, count: int, exhaust: bool = True
+) -> tuple[Tensor, float]:
+    """The mean difference of the scores under each of `Units.contrasts`, and its rounding error."""
+    scores = score(network, pooled.rows).double()
+    means = units.means(lambda rows: scores[rows, None])[:, 0]
+    draws = torch.cat([contrasts @ means for contrasts in units.contrasts(count, exhaust)])
+    return draws, 2 * torch.finfo(pooled.rows.dtype).eps * scores.abs().max().item()

@@ -33,7 +33,8 @@ def page(folder: RunFolder) -> Page:
         "rows": f"{result.n_x:,} and {result.n_y:,}",
     }
     panels.insert(min(1, len(panels)), _null_panel(result))
-    return Page(result.verdict, _in_plain_words(result), facts | steps, panels, settings)
+    summary = _in_plain_words(result)
+    return Page(result.verdict, summary, facts | steps, panels, settings, warnings=result.warnings)
 
 
 def _null_panel(result: TwoSampleResult) -> Panel:

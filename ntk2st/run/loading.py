@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ntk2st.data.encoding import Column, Encoding
 from ntk2st.data.samples import Samples, Source
 from ntk2st.data.scaling import Scaling
 from ntk2st.errors import InputError
@@ -21,8 +22,12 @@ from ntk2st.storage import reading
 
 def checkpoint_extras(source: Source, train: Samples) -> dict[str, Any]:
     """What `load_network` needs to know about the rows, so that it needs no data."""
-    scaling = getattr(source, "scaling", None)
-    return {"row_shape": list(train.rows.shape[1:]), "scaling": scaling and dict(vars(scaling))}
+    scaling, encoding = (getattr(source, name, None) for name in ("scaling", "encoding"))
+    return {
+        "row_shape": list(train.rows.shape[1:]),
+        "scaling": scaling and dict(vars(scaling)),
+        "columns": encoding and [dict(vars(column)) for column in encoding.columns],
+    }
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
@@ -39,9 +44,9 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
 def load_network(folder: str | os.PathLike[str]) -> nn.Module:
     """A run's trained network, from its newest checkpoint, on the CPU and in evaluation mode.
 
-    It takes rows in their original units, as a tensor, array or list, and gives one score a row:
-    high where a row is typical of the first sample, and low for the second. The model named in
-    the folder's ``config.yaml`` is imported and called, so load only folders that you trust.
+    It takes rows in their original units, as a tensor, array, list or data frame, and gives one
+    score a row: high where a row is typical of the first sample, and low for the second. The model
+    named in the folder's ``config.yaml`` is imported and called, so load only folders you trust.
     """
     run = RunFolder(Path(folder))
     config = run.read_config()
@@ -52,7 +57,8 @@ def load_network(folder: str | os.PathLike[str]) -> nn.Module:
     with kept_random_state():
         network = build(config, "model", shape=shape)
     network = Linearised(network) if config["kernel"] == "frozen" else network
-    trained = _Trained(network, shape, scaling and Scaling(**scaling))
+    columns = [Column(**column) for column in checkpoint["columns"] or ()]
+    trained = _Trained(network, shape, scaling and Scaling(**scaling), Encoding(columns))
     state = checkpoint["state_dict"]
     if any(value.dtype == torch.float64 for value in state.values()):
         trained.double()
@@ -61,14 +67,17 @@ def load_network(folder: str | os.PathLike[str]) -> nn.Module:
 
 
 class _Trained(nn.Module):
-    def __init__(self, network: nn.Module, shape: tuple[int, ...], scaling: Scaling | None) -> None:
+    def __init__(
+        self, network: nn.Module, shape: tuple[int, ...], scaling: Scaling | None, known: Encoding
+    ) -> None:
         super().__init__()
-        self.network, self.shape, self.scaling = network, shape, scaling
+        self.network, self.shape, self.scaling, self.encoding = network, shape, scaling, known
 
     def forward(self, rows: Tensor) -> Tensor:
         if not isinstance(rows, Tensor):
+            numbers = self.encoding.of_new(rows) if self.encoding.columns else rows
             with torch.no_grad():
-                return self(as_rows(rows, "rows"))
+                return self(as_rows(numbers, "rows"))
         if rows.numel() != len(rows) * torch.Size(self.shape).numel():
             raise InputError(f"a row must have shape {self.shape}, got {tuple(rows.shape[1:])}")
         rows = rows.reshape(-1, *self.shape).double()

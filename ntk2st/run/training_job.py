@@ -12,11 +12,12 @@ from ntk2st import stats
 from ntk2st.analyses.run import Run
 from ntk2st.callbacks import ZeroTimePrediction
 from ntk2st.callbacks.observer import observers_of
+from ntk2st.cautions import cautions
+from ntk2st.data import Files, Source
 from ntk2st.errors import InterruptedRun
 from ntk2st.folder import RunFolder
-from ntk2st.methods.split import held_out_test
 from ntk2st.module import TwoSampleData, TwoSampleModule
-from ntk2st.networks.scoring import score
+from ntk2st.networks.scoring import score, score_blind
 from ntk2st.protocol import Protocol
 from ntk2st.report import write_report
 from ntk2st.result import TwoSampleResult, to_record
@@ -103,8 +104,20 @@ class TrainingJob:
         check_stable(
             stats.loss(scores, train.labels, train.balance).item(), self.trainer.global_step
         )
-        sizes = (train.n_x + held_out.n_x, train.n_y + held_out.n_y)
-        return held_out_test(network, held_out, self.protocol.test, self.data.seed, sizes)
+        test, seed = self.protocol.test, self.data.seed
+        scores = score_blind(network, held_out.rows)
+        statistic, pvalue, null = test(scores, held_out.n_x, seed.generator("permutations"))
+        return TwoSampleResult(
+            method="split",
+            statistic=statistic.item(),
+            pvalue=pvalue.item(),
+            alpha=float(test.alpha),
+            n_x=train.n_x + held_out.n_x,
+            n_y=train.n_y + held_out.n_y,
+            seed=int(seed.value),
+            null_distribution=null.numpy(),
+            warnings=_warnings(self.protocol.source),
+        )
 
     def _forecast(self) -> Forecast:
         """The forecast that the callback made, or would have made."""
@@ -112,3 +125,9 @@ class TrainingJob:
         callback = used[0] if used else ZeroTimePrediction()
         initial = self.protocol.network(self.data.train, self.data.seed)
         return callback.forecast or callback.make_forecast(initial, self.data)
+
+
+def _warnings(source: Source) -> tuple[str, ...]:
+    if not isinstance(source, Files) or source.same:
+        return ()
+    return (*source.table.notes, *cautions(source.table))

@@ -9,6 +9,12 @@ MAX_CELLS = 500_000_000
 MAX_TEXT_BYTES = 4 * 10**9  # After decompression.
 
 
+def check_rows(name: str, count: int) -> None:
+    """Refuse a sample that has no row to train on beside one to test."""
+    if count < MIN_ROWS:
+        raise InputError(f"{name} has too few rows: {count}, where a test needs {MIN_ROWS}")
+
+
 def check_size(name: str, rows: int, columns: int, cells: int | None = None) -> None:
     """Refuse a sample that is past a limit."""
     for count, limit, what in (

@@ -11,7 +11,7 @@ from ntk2st.tables.conventions import Conventions
 from ntk2st.tables.keys import number_groups, split_rows
 from ntk2st.tables.kinds import type_columns
 from ntk2st.tables.labels import fold_label, read_verbatim
-from ntk2st.tables.limits import MIN_ROWS
+from ntk2st.tables.limits import check_rows
 from ntk2st.tables.matching import find, match
 from ntk2st.tables.sample import Column, Sample, listing, quote
 from ntk2st.tables.table import Table
@@ -29,7 +29,7 @@ def pool(
 ) -> Table:
     """Match and type the columns of two samples, or of one that ``by`` splits."""
     for sample in samples:
-        _check_rows(sample.name, len(sample))
+        check_rows(sample.name, len(sample))
     ignore = [ignore] if isinstance(ignore, str | int) else [] if ignore is None else list(ignore)
     roles = {"by": by, "group": group, "text": text}
     roles = {role: wanted for role, wanted in roles.items() if wanted is not None}
@@ -52,8 +52,8 @@ def pool(
     if "by" in special:
         in_y, names = split_rows(special["by"][0])
         n_x, order = int((~in_y).sum()), np.argsort(in_y, kind="stable")
-        _check_rows(f"the sample {quote(names[0])}", n_x)
-        _check_rows(f"the sample {quote(names[1])}", len(in_y) - n_x)
+        check_rows(f"the sample {quote(names[0])}", n_x)
+        check_rows(f"the sample {quote(names[1])}", len(in_y) - n_x)
     groups = number_groups(special["group"], given)[order] if "group" in special else None
 
     notes = [note for sample in samples for note in sample.notes]
@@ -63,11 +63,6 @@ def pool(
     frame = pd.DataFrame({name: each[order] for name, each in values.items()}, copy=False)
     lines = np.concatenate([s.lines for s in samples])[order] if samples[0].is_file else None
     return Table(frame, n_x, names, groups, lines, tuple(dict.fromkeys(notes)))
-
-
-def _check_rows(name: str, count: int) -> None:
-    if count < MIN_ROWS:
-        raise InputError(f"{name} has too few rows: {count}, where a test needs {MIN_ROWS}")
 
 
 def _check_distinct(options: list[tuple[str, object]], sample: Sample) -> None:

@@ -1,0 +1,49 @@
+"""The tests to compare with. Each maps two samples and a generator to a p-value."""
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from scipy.stats import ks_2samp
+from sklearn.ensemble import HistGradientBoostingRegressor
+
+from ntk2st.stats import PermutationTest, pvalue
+
+
+def mmd_fuse(x: np.ndarray, y: np.ndarray, rng: Generator) -> float:
+    """Biggs, Schrab and Gretton (2023): Laplace and Gaussian kernels, ten bandwidths each."""
+    rows, m, n = torch.tensor(np.concatenate([x, y])).float(), len(x), len(y)
+    first = np.tile(np.arange(m + n) < m, (200, 1))
+    first[1:] = rng.permuted(first[1:], axis=1)
+    a = torch.tensor(first).float()
+    b, terms = 1 - a, []
+    for norm in (1, 2):
+        distances = torch.cdist(rows, rows, norm)
+        low, high = np.quantile(distances.numpy(), [0.05, 0.95])
+        for bandwidth in np.linspace(max(low, 1e-6) / 2, 2 * high, 10):
+            kernel = (-((distances / bandwidth) ** norm) / norm).clamp(min=-40).exp()
+            kernel.fill_diagonal_(0)
+            from_a = a @ kernel
+            from_b = kernel.sum(0) - from_a
+            mmd = (from_a * (a / (m * (m - 1)) - 2 * b / (m * n))).sum(1)
+            mmd += (from_b * b).sum(1) / (n * (n - 1))
+            terms.append(min(m, n) ** 2 * mmd / kernel.norm())
+    fused = torch.stack(terms).logsumexp(0)
+    return pvalue(fused[0], fused[1:]).item()
+
+
+def boosted_trees(x: np.ndarray, y: np.ndarray, rng: Generator) -> float:
+    """Sixty rounds fitted to ±1 on half the rows, and a permutation test on the other half."""
+    (train_x, test_x), (train_y, test_y) = (np.array_split(rng.permutation(s), 2) for s in (x, y))
+    targets = np.repeat([1.0, -1.0], [len(train_x), len(train_y)])
+    model = HistGradientBoostingRegressor(max_iter=60, random_state=0)
+    model.fit(np.concatenate([train_x, train_y]), targets)
+    scores = torch.tensor(model.predict(np.concatenate([test_x, test_y])))
+    return PermutationTest()(scores, len(test_x), rng).pvalue.item()
+
+
+def ks_by_column(x: np.ndarray, y: np.ndarray, rng: Generator) -> float:
+    """Kolmogorov–Smirnov on each column, with Bonferroni's correction."""
+    return min(1.0, x.shape[1] * ks_2samp(x, y).pvalue.min())
+
+
+PEERS = {"MMD-FUSE": mmd_fuse, "boosted trees": boosted_trees, "KS": ks_by_column}

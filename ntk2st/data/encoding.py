@@ -1,0 +1,125 @@
+"""A table's columns as numbers. Fitted to the pooled rows, it sees neither labels nor order."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from ntk2st.tables import fold_label, type_rows
+from ntk2st.tables.kinds import Kind
+
+_LEVELS = (8, 64)  # Indicators for one column: the most, and fewer in a table past `_CELLS`.
+_CELLS = 100_000_000
+
+
+@dataclass(frozen=True)
+class Column:
+    """How one column becomes features.
+
+    A number or a date is one feature. A category has an indicator for each of its `slots`, or
+    one in all if there are just two.
+
+    Attributes:
+        fill: What stands in for a missing value: the median, or a slot.
+        flagged: Whether a further feature marks the missing numbers or dates.
+        labels: A category's labels that occur more than once.
+        slots: The indicator of each label, and last that of any other label.
+    """
+
+    name: str
+    kind: Kind
+    fill: float
+    flagged: bool = False
+    labels: Sequence[str] = ()
+    slots: Sequence[int] = ()
+
+    @classmethod
+    def fit(cls, name: str, values: pd.Series, most: int) -> Self:
+        if isinstance(values.dtype, pd.CategoricalDtype):
+            return cls._of_labels(name, values, most)
+        numbers = _numbers(values)
+        present = numbers[~np.isnan(numbers)]
+        # The lower median, since the mean of two huge numbers overflows.
+        fill = float(np.quantile(present, 0.5, method="lower")) if len(present) else 0.0
+        kind: Kind = "date" if values.dtype.kind == "M" else "number"
+        return cls(name, kind, fill, flagged=len(present) < len(numbers))
+
+    @classmethod
+    def _of_labels(cls, name: str, values: pd.Series, most: int) -> Self:
+        """Frequent labels get a slot each, and the others share the last quarter of the slots."""
+        counts = values.value_counts(sort=False).sort_values(ascending=False, kind="stable")
+        labels = counts.index[counts > 1].tolist()
+        own, ranks = most - most // 4, np.arange(len(labels))
+        slots = np.where(ranks < most, ranks, own + ranks % (most - own)).tolist()
+        used = min(len(labels), most)
+        # Slot −1 sets no indicator.
+        single, missing = bool((counts == 1).any()), bool(values.isna().any())
+        other, fill = (used if single else -1), (used + single if missing else -1)
+        return cls(name, "category", fill, labels=labels, slots=[*slots, other])
+
+    @property
+    def width(self) -> int:
+        """The number of features."""
+        if self.kind != "category":
+            return 1 + self.flagged
+        used = int(max(self.fill, *self.slots)) + 1
+        return used if used > 2 else 1
+
+    def __call__(self, values: pd.Series) -> np.ndarray:
+        if self.kind == "category":
+            known = pd.Index(self.labels, dtype=object).get_indexer(values.cat.categories)
+            slots = np.append(np.take(self.slots, known), self.fill)[values.cat.codes]
+            return (slots[:, None] == np.arange(self.width)).astype(float)
+        numbers = _numbers(values)
+        missing = np.isnan(numbers)
+        return np.column_stack([np.where(missing, self.fill, numbers), missing][: self.width])
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """The `Column` of each column of a table."""
+
+    columns: Sequence[Column]
+
+    @classmethod
+    def fit(cls, frame: pd.DataFrame) -> Self:
+        """For the frame of a `Table`."""
+        categories = sum(isinstance(dtype, pd.CategoricalDtype) for dtype in frame.dtypes)
+        most = int(np.clip(_CELLS // max(1, categories * len(frame)), *_LEVELS))
+        return cls([Column.fit(name, values, most) for name, values in frame.items()])
+
+    def blocks(self, frame: pd.DataFrame) -> Iterator[np.ndarray]:
+        """Each column's features ``(n, width)``, in float64."""
+        return (column(frame[column.name]) for column in self.columns)
+
+    def __call__(self, frame: pd.DataFrame) -> np.ndarray:
+        """All the features of a frame that is typed as in a `Table`."""
+        return np.concatenate(list(self.blocks(frame)), axis=1)
+
+    def of_new(self, rows: object) -> np.ndarray:
+        """The features of any frame with these columns, or of an array with just these."""
+        like = {column.name: column.labels or column.kind for column in self.columns}
+        return self(type_rows(rows, like))
+
+
+def canonical_order(frame: pd.DataFrame) -> list[str]:
+    """The columns in an order that their contents fix, so that a file's own order has no effect."""
+    numbers = frame.select_dtypes(exclude="category").columns
+    spans = {name: _span(_numbers(frame[name])) for name in numbers}
+    return sorted(frame, key=lambda name: (spans.get(name, ()), fold_label(name)))
+
+
+def _span(numbers: np.ndarray) -> tuple[float, float]:
+    return np.fmax.reduce(numbers, initial=-np.inf), np.fmin.reduce(numbers, initial=np.inf)
+
+
+def _numbers(values: pd.Series) -> np.ndarray:
+    """In float64; a date is its seconds since 1970."""
+    array = values.to_numpy()
+    return (
+        (array - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+        if array.dtype.kind == "M"
+        else array
+    )

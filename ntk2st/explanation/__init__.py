@@ -1,0 +1,22 @@
+"""What differs, and by how much. Nothing here has a part in the p-value."""
+
+from ntk2st.data.pooled import Pooled
+from ntk2st.explanation.effect import effect_size, typical_rows
+from ntk2st.explanation.importances import importances
+from ntk2st.methods.split import halves
+from ntk2st.methods.witness import learn_witness
+from ntk2st.networks.scoring import score_blind
+from ntk2st.result import Explanation
+from ntk2st.seeding import Seed
+
+
+def explain(pooled: Pooled, seed: Seed) -> Explanation:
+    """Train on half of the rows, and read the other half with that network."""
+    train, held_out = halves(pooled, seed)
+    witness = learn_witness(train, seed)
+    scores = score_blind(witness, held_out.rows).double().numpy()
+    return Explanation(
+        importances(pooled, witness, held_out, seed) if pooled.columns else {},
+        effect_size(scores, held_out),
+        typical_rows(scores, held_out, int(pooled.first.sum())),
+    )

@@ -1,0 +1,53 @@
+"""How far apart the held-out scores of the two samples lie."""
+
+import math
+
+import numpy as np
+from scipy.special import stdtrit
+
+from ntk2st.data.pooled import Pooled
+from ntk2st.result import EffectSize
+
+_FEWEST = 5  # Held-out groups in each sample.
+_TYPICAL = 8
+
+
+def effect_size(scores: np.ndarray, held_out: Pooled) -> EffectSize | None:
+    """The area under the ROC curve, with Wilson's interval at its effective sample size.
+
+    That size comes from the variance of DeLong et al. (1988), summed within each group. It is at
+    most that of indistinguishable samples, since the variance vanishes as the overlap does.
+    """
+    if held_out.smaller < _FEWEST:
+        return None
+    x, y = (scores[rows] for rows in held_out.masks)
+    wins, losses = _share_below(x, y), 1 - _share_below(y, x)
+    auc = float(wins.mean())
+    influence = np.empty(len(scores))
+    influence[held_out.first], influence[~held_out.first] = (wins - auc), (losses - auc)
+    influence /= np.where(held_out.first, len(x), len(y))
+    variance = np.square(np.bincount(held_out.groups, influence)).sum()
+
+    most = 3 * len(x) * len(y) / len(scores)
+    n = min(auc * (1 - auc) / variance, most) if variance else held_out.smaller
+    spread = stdtrit(held_out.smaller - 1, 0.975) ** 2 / n
+    centre, half = auc + spread / 2, math.sqrt(spread * (auc * (1 - auc) + spread / 4))
+    low, high = (float(centre + sign * half) / float(1 + spread) for sign in (-1, 1))
+    return EffectSize(auc, max(0.0, min(low, auc)), min(1.0, max(high, auc)))
+
+
+def _share_below(values: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """For each value, the share of the others below it; a tie counts half."""
+    others = np.sort(others)
+    return (others.searchsorted(values) + others.searchsorted(values, "right")) / (2 * len(others))
+
+
+def typical_rows(
+    scores: np.ndarray, held_out: Pooled, n_x: int
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The highest-scoring rows of the first sample and the lowest of the second, by position."""
+    x, y = (
+        held_out.origins[rows][np.argsort(sign * scores[rows], kind="stable")[:_TYPICAL]]
+        for rows, sign in zip(held_out.masks, (-1, 1), strict=True)
+    )
+    return tuple(x.tolist()), tuple((y - n_x).tolist())

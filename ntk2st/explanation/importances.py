@@ -1,0 +1,86 @@
+"""Which columns changed, by themselves or jointly with others."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ntk2st.data.pooled import Pooled
+from ntk2st.methods.columns import column_means, shape_ratios
+from ntk2st.methods.pairs import product_means
+from ntk2st.methods.ranks import Ranks
+from ntk2st.methods.units import Units
+from ntk2st.methods.witness import Witness
+from ntk2st.networks.scoring import score
+from ntk2st.seeding import Seed
+
+_SHUFFLED_COLUMNS = 32  # Those that the network leans on most.
+_SHUFFLED_ROWS = 20_000
+
+
+def importances(pooled: Pooled, witness: Witness, held_out: Pooled, seed: Seed) -> dict[str, float]:
+    """The root of each column's summed squared standard scores, less what searching gives anyway.
+
+    Its own statistics and those of its pairs are fitted to nothing, so they take every row. The
+    network's evidence comes from held-out rows, and counts where it exceeds that of the pairs.
+    """
+    names, owners = np.unique(pooled.columns, return_inverse=True)
+    ranks, units = Ranks(pooled.rows), Units(pooled, seed.generator("importances"))
+    alone, paired = np.zeros((2, len(names)))
+    if len(ranks):
+        alone = _alone(ranks, units, owners[ranks.columns.numpy()], len(names))
+    if len(ranks) > 1:
+        paired = _paired(ranks, units, owners[ranks.columns.numpy()], len(names))
+    learned = _learned(witness, held_out, owners, seed) if len(names) > 1 else 0
+    scores = np.sqrt(alone + np.maximum(paired, learned))
+    return {str(names[index]): float(scores[index]) for index in np.argsort(-scores, kind="stable")}
+
+
+def _observed(means: Tensor, units: Units) -> Tensor:
+    """The squared standard score of each feature under the true labels."""
+    return torch.tensordot(next(units.contrasts(1))[0].float(), means, dims=1).square()
+
+
+def _alone(ranks: Ranks, units: Units, owners: np.ndarray, count: int) -> np.ndarray:
+    levels, spreads, waves = (_observed(means, units) for means in column_means(ranks, units))
+    best = torch.stack([levels, spreads - 2, 2 * shape_ratios(waves).amax(1)]).amax(0).numpy()
+    evidence = np.zeros(count)
+    np.maximum.at(evidence, owners, best - 2 * np.log(np.bincount(owners)[owners]))
+    return evidence
+
+
+def _paired(ranks: Ranks, units: Units, owners: np.ndarray, count: int) -> np.ndarray:
+    """A column that lost its ties to many others collects the evidence of them all."""
+    pairs, means = product_means(ranks, units)
+    first, second = owners[pairs.numpy()]
+    searched = np.bincount(np.r_[first, second], minlength=count)
+    excess = _observed(means, units).numpy() - 2 * np.log(searched[first] + searched[second])
+    # Of two categories, only the best pair of labels counts.
+    keys, places = np.unique(
+        count * np.minimum(first, second) + np.maximum(first, second), False, True
+    )
+    best = np.zeros(len(keys))
+    np.maximum.at(best, places, np.where(first == second, 0, excess))
+    return np.bincount(keys // count, best, count) + np.bincount(keys % count, best, count)
+
+
+def _learned(witness: Witness, held_out: Pooled, owners: np.ndarray, seed: Seed) -> np.ndarray:
+    """How surely the held-out statistic falls when a column is shuffled among the pooled rows."""
+    generator = seed.generator("shuffles")
+    groups = math.ceil(len(held_out.sides) * _SHUFFLED_ROWS / len(held_out))
+    held_out = held_out.take(held_out.groups < groups)
+    rows, units = held_out.rows.clone(), Units(held_out, generator)
+    shuffled, whole = rows[generator.permutation(len(rows))], score(witness, rows)
+    leaning = np.bincount(owners, witness.leaning().numpy())
+    chosen, drops = np.argsort(-leaning, kind="stable")[:_SHUFFLED_COLUMNS], []
+    for column in chosen:
+        own = torch.from_numpy(owners == column)
+        rows[:, own] = shuffled[:, own]
+        drops.append(whole - score(witness, rows))
+        rows[:, own] = held_out.rows[:, own]
+    table = torch.stack(drops, dim=1)
+    z = next(units.contrasts(1))[0].float() @ units.standardised(units.means(table.__getitem__))
+    evidence = np.zeros(len(leaning))
+    evidence[chosen] = (z.clamp(min=0).square() - 2).clamp(min=0)
+    return evidence

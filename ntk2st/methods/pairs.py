@@ -1,0 +1,73 @@
+"""Statistics of pairs of columns: their correlation, and finer patterns."""
+
+import math
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from ntk2st.methods.fusion import Bank, energy, log_ratios, scan
+from ntk2st.methods.ranks import Ranks
+from ntk2st.methods.units import Units
+
+_MOST_COLUMNS = 2048  # Of more, every second or third is taken.
+_MOST_PRODUCTS = 5000
+_MOST_PATTERNS = 2000
+_MOST_WAVES = 8
+
+
+def pairs(ranks: Ranks, units: Units) -> list[Bank]:
+    """A change in how two columns go together."""
+    if len(ranks) < 2:
+        return []
+    banks = [Bank(product_means(ranks, units)[1], [(0.5, scan), (0.5, energy)])]
+    count = min(_MOST_WAVES, math.isqrt(_MOST_PATTERNS // math.comb(len(ranks), 2)))
+    if count > 1:
+        banks.append(Bank(_pattern_means(ranks, units, count), [(2.5, _any_pattern(count))]))
+    return banks
+
+
+def product_means(ranks: Ranks, units: Units) -> tuple[Tensor, Tensor]:
+    """Pairs of columns ``(2, pairs)``, and the means of their correlation's score.
+
+    Of too many pairs, those with the strongest correlation in the pooled rows are taken.
+    """
+    some = torch.arange(0, len(ranks), math.ceil(len(ranks) / _MOST_COLUMNS))
+    pilot = ranks.normal(ranks.pilot)
+    mean, spread = pilot.mean(0), pilot.std(0).clamp(min=0.01)
+    pilot = ((pilot - mean) / spread)[:, some]
+    every = torch.triu_indices(len(some), len(some), 1)
+    correlations = (pilot.T @ pilot / len(pilot))[every[0], every[1]]
+    kept = correlations.abs().topk(min(_MOST_PRODUCTS, len(correlations))).indices
+    (first, second), r = some[every[:, kept]], correlations[kept]
+
+    def scores(rows: slice) -> Tensor:
+        normal = (ranks.normal(rows) - mean) / spread
+        a, b = normal.index_select(1, first), normal.index_select(1, second)
+        # For Gaussian columns, this is the slope of the log likelihood in their correlation.
+        return (a * b).sub_(a.square_().add_(b.square_()).mul_(r / (1 + r * r)))
+
+    return torch.stack([first, second]), units.standardised(units.means(scores))
+
+
+def _pattern_means(ranks: Ranks, units: Units, count: int) -> Tensor:
+    """For the products of each wave of one column with each of another, ``count``² a pair."""
+    first, second = torch.triu_indices(len(ranks), len(ranks), 1)
+
+    def products(rows: slice) -> Tensor:
+        waves = ranks.waves(rows, count).transpose(1, 2)
+        return (waves[:, :, None, first] * waves[:, None, :, second]).flatten(1)
+
+    return units.standardised(units.means(products)) * products(ranks.pilot).std(0).clamp(max=1)
+
+
+def _any_pattern(count: int) -> partial[Tensor]:
+    """Look at all the waves up to each frequency, and at the octave below it alone."""
+    bands = {(start, stop) for stop in range(2, count + 1) for start in (0, stop // 2)}
+    return partial(_in_bands, count=count, bands=sorted(bands))
+
+
+def _in_bands(squares: Tensor, count: int, bands: list[tuple[int, int]]) -> Tensor:
+    grid = squares.unflatten(1, (count, count, -1))
+    ratios = [log_ratios(grid[:, a:b, a:b].sum((1, 2)), (b - a) ** 2) for a, b in bands]
+    return torch.cat(ratios, dim=1).logsumexp(1)

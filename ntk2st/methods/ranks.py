@@ -1,0 +1,54 @@
+"""Each column's ranks among the pooled rows, and the functions of them that the tests use."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_CHUNK_ENTRIES = 1 << 21
+_PILOT = 4096
+
+
+class Ranks:
+    """Ranks as shares of 1, in the columns that vary. Tied rows share an interval.
+
+    Attributes:
+        columns: Those columns' positions in a flattened row.
+        pilot: Rows enough to estimate a spread or a correlation from.
+    """
+
+    pilot = slice(0, _PILOT)
+
+    def __init__(self, rows: Tensor) -> None:
+        rows = rows.flatten(1)
+        self.columns = torch.nonzero(rows.amax(0) > rows.amin(0))[:, 0]
+        self._middles, self._widths = torch.empty(2, len(rows), len(self), dtype=torch.float32)
+        for some in torch.arange(len(self)).split(max(1, _CHUNK_ENTRIES // len(rows))):
+            values = rows[:, self.columns[some]].T.contiguous()
+            order = torch.from_numpy(np.argsort(values.numpy()))
+            values = values.gather(1, order)
+            low, high = (torch.searchsorted(values, values, side=s) for s in ("left", "right"))
+            for stored, counts in ((self._middles, (low + high) / 2), (self._widths, high - low)):
+                stored[:, some] = values.scatter(1, order, counts.float() / len(rows)).T
+        self._tied = bool((self._widths > 1.5 / len(rows)).any())
+
+    def __len__(self) -> int:
+        return len(self.columns)
+
+    def normal(self, rows: slice) -> Tensor:
+        """Normal scores, ``(rows, columns)``."""
+        return torch.special.ndtri(self._middles[rows].clamp(1e-7, 1 - 1e-7))
+
+    def waves(self, rows: slice, count: int) -> Tensor:
+        """√2·cos(πk·rank) for k up to ``count``, ``(rows, columns, count)``.
+
+        These are orthonormal. Averaged over each tie's interval, they fade where a column has too
+        few values for them, so that a flag does not count ``count`` times.
+        """
+        frequencies = torch.arange(1, count + 1, dtype=torch.float32)
+        waves = (self._middles[rows, :, None] * (math.pi * frequencies)).cos_().mul_(math.sqrt(2))
+        if self._tied:
+            angles = self._widths[rows, :, None] * (math.pi / 2 * frequencies)
+            waves.mul_(angles.sin()).div_(angles)
+        return waves
