@@ -34,7 +34,7 @@ def column_means(ranks: Ranks, units: Units) -> tuple[Tensor, Tensor, Tensor]:
     def waves(rows: slice) -> Tensor:
         return ranks.waves(rows, count).flatten(1)
 
-    fading = waves(ranks.pilot).std(0)
+    fading = waves(ranks.pilot).square().mean(0).sqrt()
     return (
         units.standardised(units.means(ranks.normal)),
         units.standardised(units.means(lambda rows: ranks.normal(rows).square())),

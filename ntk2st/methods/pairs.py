@@ -24,6 +24,8 @@ def pairs(ranks: Ranks, units: Units) -> list[Bank]:
     count = min(_MOST_WAVES, math.isqrt(_MOST_PATTERNS // math.comb(len(ranks), 2)))
     if count > 1:
         banks.append(Bank(_pattern_means(ranks, units, count), [(2.5, _any_pattern(count))]))
+    if 0 < math.comb(len(ranks), 3) <= _MOST_PATTERNS:
+        banks.append(Bank(_triple_means(ranks, units), [(0.3, scan)]))
     return banks
 
 
@@ -59,6 +61,17 @@ def _pattern_means(ranks: Ranks, units: Units, count: int) -> Tensor:
         return (waves[:, :, None, first] * waves[:, None, :, second]).flatten(1)
 
     return units.standardised(units.means(products)) * products(ranks.pilot).std(0).clamp(max=1)
+
+
+def _triple_means(ranks: Ranks, units: Units) -> Tensor:
+    """For how a third column bends the correlation of each pair."""
+    a, b, c = torch.combinations(torch.arange(len(ranks)), 3).T
+
+    def products(rows: slice) -> Tensor:
+        waves = ranks.waves(rows, 1)[:, :, 0]
+        return waves[:, a] * waves[:, b] * waves[:, c]
+
+    return units.standardised(units.means(products))
 
 
 def _any_pattern(count: int) -> partial[Tensor]:

@@ -21,6 +21,7 @@ _WIDTH = 128
 _BATCH_SIZE = 256
 _LEARNING_RATE = 0.01
 _LASSO = 0.01
+_LASSO_ROWS = 2000  # Past these it fades like the noise, or it would wipe out every input.
 _SQUARED_LENGTH = 20  # Longer rows are shrunk to this, to keep the steps small.
 _STEPS = (400, 4000)  # Twenty epochs, within these limits.
 _SNAPSHOTS = 7
@@ -51,10 +52,11 @@ class Learner:
     def train(self, samples: Samples, steps: int) -> Iterator[int]:
         """Go on training, and yield the count of these steps after each."""
         batches = Batches(samples, self.batch_size, self.seed)
+        lasso = _LASSO * math.sqrt(min(1, _LASSO_ROWS / len(samples)))
         for step in fit(self.network, self._optimizer, batches, steps):
             if self._inputs:
                 with torch.no_grad():
-                    kept = (1 - _LASSO / torch.cat(self._inputs).norm(dim=0)).clamp_(min=0)
+                    kept = (1 - lasso / torch.cat(self._inputs).norm(dim=0)).clamp_(min=0)
                     for weight in self._inputs:
                         weight.mul_(kept)
             yield step
