@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 from filelock import FileLock, Timeout
 
@@ -31,3 +32,10 @@ def repeat(
     except Timeout:
         pass
     return [json.loads(line) for line in path.read_text().splitlines()[:count]]
+
+
+def markdown(table: pd.DataFrame, spec: str) -> str:
+    """A table for the docs, with its cells in the format ``spec``."""
+    rows = [["", *table], ["---"] * (table.shape[1] + 1)]
+    rows += [[name, *map(spec.format, values)] for name, values in table.iterrows()]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)

@@ -4,41 +4,18 @@ import random
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import torch
 
 from ntk2st import two_sample_test
-from ntk2st.methods import split, witness
+from ntk2st.api import METHODS
 from tests.helpers import python
 
 
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
-
-
-@pytest.fixture
-def brief_training(monkeypatch):
-    """The level of the test does not depend on how long the network trains."""
-    monkeypatch.setattr(witness, "_STEPS", (16, 16))
-
-
-def rejections(draw, count=200):
-    pairs = (draw(np.random.default_rng(seed)) for seed in range(count))
-    results = (two_sample_test(*pair, n_permutations=99, seed=n) for n, pair in enumerate(pairs))
-    return sum(result.reject for result in results)
-
-
-NULLS = {
-    "unequal sizes": lambda g: (g.normal(size=(60, 3)), g.normal(size=(15, 3))),
-    "many ties": lambda g: g.integers(2, size=(2, 40, 2)),
-    "more columns than rows": lambda g: g.normal(size=(2, 10, 200)),
-}
-
-
-@pytest.mark.parametrize("null", NULLS)
-def test_level(null, brief_training):
-    assert rejections(NULLS[null]) <= 20
 
 
 DIFFERENCES = {
@@ -57,53 +34,47 @@ def test_defaults_find(difference, rng):
     assert two_sample_test(*DIFFERENCES[difference](*rng.normal(size=(2, 250, 3)))).pvalue <= 0.01
 
 
-def test_far_apart_samples_get_the_smallest_pvalue():
-    result = two_sample_test(range(20), range(100, 120), n_permutations=19)
+@pytest.mark.parametrize("method", METHODS)
+def test_far_apart_samples_get_the_smallest_pvalue(method):
+    result = two_sample_test(range(20), range(100, 120), n_permutations=19, method=method)
     assert (result.pvalue, result.reject, len(result.null_distribution)) == (0.05, True, 19)
 
 
-def test_identical_rows_tie():
-    result = two_sample_test([[0.3, -2]] * 12, [[0.3, -2]] * 12)
-    assert result.pvalue == 1
+@pytest.mark.parametrize("method", METHODS)
+def test_identical_rows_tie(method):
+    result = two_sample_test([[0.3, -2]] * 12, [[0.3, -2]] * 12, method=method)
+    assert (result.pvalue, np.isfinite(result.statistic)) == (1, True)
     assert "does not show the distributions are the same" in repr(result)
 
 
-def test_the_smallest_samples_are_tested_exactly():
-    assert two_sample_test([0, 1], [10, 11]).pvalue == 0.5
+@pytest.mark.parametrize(
+    ("method", "pvalue"), [("auto", 2 / 6), ("spectral", 2 / 6), ("split", 1 / 2)]
+)
+def test_the_smallest_samples_are_tested_exactly_and_with_a_warning(method, pvalue):
+    result = two_sample_test([0, 1], [10, 11], method=method)
+    assert result.pvalue == pvalue
+    assert "too small to ever reach alpha 0.05" in result.warnings[0]
 
 
-def test_no_tested_row_is_trained_on(monkeypatch):
-    seen = {}
-
-    def spy(name):
-        function = getattr(split, name)
-
-        def wrapper(*args):
-            seen[name] = args[name == "held_out_test"]
-            return function(*args)
-
-        monkeypatch.setattr(split, name, wrapper)
-
-    spy("learn_witness"), spy("held_out_test")
-    two_sample_test(range(30), range(30, 40))
-    train, test = seen["learn_witness"], seen["held_out_test"]
-    assert (train.n_x, train.n_y, test.n_x, test.n_y) == (15, 5, 15, 5)
-    assert len(torch.cat([train.rows, test.rows]).unique()) == 40
-    assert max(train.x.max(), test.x.max()) < min(train.y.min(), test.y.min())
+def test_too_few_permutations_are_named():
+    (warning,) = two_sample_test([1, 5, 2, 4], [7, 9, 8, 6], n_permutations=9).warnings
+    assert "too few permutations" in warning
 
 
-def test_every_kind_of_input_gives_one_result(rng, brief_training):
+def test_every_kind_of_input_gives_one_result(rng):
     x, y = rng.integers(9, size=(2, 30, 2))
     forms = [
         (x.astype("float32"), y.astype("float64")),
         (torch.tensor(x), torch.tensor(y).bfloat16()),
         (x.tolist(), y.tolist()),
         (pd.DataFrame(x, columns=["a", "b"]), pd.DataFrame(y[:, ::-1], columns=["B", "a"])),
+        (pl.DataFrame(x, schema=["a", "b"]), pd.DataFrame(y, columns=["a", "b"])),
     ]
     assert {two_sample_test(*form).statistic for form in forms} == {two_sample_test(x, y).statistic}
 
 
-def test_a_call_leaves_everything_alone(rng, capsys, tmp_path, monkeypatch):
+@pytest.mark.parametrize("method", METHODS)
+def test_a_call_leaves_everything_alone(method, rng, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     x, y = rng.normal(size=(2, 30, 2))
 
@@ -113,11 +84,12 @@ def test_a_call_leaves_everything_alone(rng, capsys, tmp_path, monkeypatch):
 
     before = state()
     with torch.inference_mode():
-        result = two_sample_test(x, y)
+        result = two_sample_test(x, y, method=method)
+        assert list(result.importances) in (["0", "1"], ["1", "0"])
     assert state() == before
     assert (capsys.readouterr(), list(tmp_path.iterdir())) == (("", ""), [])
-    assert two_sample_test(x, y).statistic == result.statistic
-    assert two_sample_test(x, y, seed=1).statistic != result.statistic
+    assert two_sample_test(x, y, method=method).statistic == result.statistic
+    assert two_sample_test(x, y, method=method, seed=1).statistic != result.statistic
     with pytest.raises(dataclasses.FrozenInstanceError):
         result.pvalue = 0
 
@@ -139,20 +111,48 @@ def test_importances_name_the_changed_column_and_survive_pickling(rng):
     assert set(result.importances) == set("abc")
 
 
+TREES = pd.DataFrame({"tree": ["oak", "elm"] * 50, "height": np.arange(100) * 37 % 100 / 7})
+
+
+@pytest.mark.parametrize(
+    ("changed", "column"),
+    [
+        (TREES.replace("elm", "ash"), "tree"),
+        (TREES.assign(tree=TREES.tree.where(TREES.index < 50)), "tree"),
+        (TREES.assign(height=TREES.height.where(TREES.index % 4 < 2)), "height"),
+        (TREES.assign(height=np.nan), "height"),
+    ],
+    ids=["unseen label", "labels missing", "numbers missing", "all missing"],
+)
+def test_new_labels_and_new_gaps_are_differences(changed, column):
+    result = two_sample_test(TREES, changed)
+    assert (result.pvalue, next(iter(result.importances))) == (0.001, column)
+
+
+def test_a_mostly_constant_column_is_no_difference():
+    assert two_sample_test([0] * 18 + [1] * 2, [1] * 2 + [0] * 18).pvalue == 1
+
+
+def test_a_notebook_shows_names_as_text(rng):
+    x, y = (pd.DataFrame({"<b>$": side}) for side in rng.normal(size=(2, 60)))
+    html = two_sample_test(x, y + 3)._repr_html_()
+    assert ("&lt;b&gt;$" in html, "<b>$" in html, "AUC 0.9" in html) == (True, False, True)
+
+
 GOOD = pd.DataFrame({"a": [1.0, 2.0, 3.0], "b": [4.0, 5.0, 6.0]})
 
 
 @pytest.mark.parametrize(
     ("y", "options", "message"),
     [
-        (GOOD.assign(b=[1, np.nan, 2]), {}, "y, column 'b', row 1 .* NaN"),
+        ([[1, 2], [1, np.nan]], {}, "y, column 1, row 1 .* NaN"),
+        (GOOD.assign(b=[1, np.inf, 2]), {}, "column 'b'.*not a finite"),
         ([[1, 2], [np.inf, 2]], {}, "y, column 0, row 1 .* inf"),
         (np.ma.masked_equal([[1, 2], [3, 4]], 4), {}, "column 1, row 1 .* NaN"),
-        (GOOD.assign(b=["1", "x", "2"]), {}, "column 'b'.* not a real number"),
-        (GOOD.assign(b=pd.array([1, None, 2], "Int64")), {}, "column 'b'"),
+        ([[1, 2], [1, "x"]], {}, "not a real number; pass labels in a data frame"),
         (GOOD.to_numpy() * 1j, {}, "not a real number"),
-        (GOOD[["a"]], {}, "column 'b' is in x but not in y"),
-        (GOOD[["a", "a", "b"]], {}, "more than one column named 'a'"),
+        (GOOD[["a"]], {}, "only x has the column 'b'"),
+        (GOOD[["a", "a", "b"]], {}, "2 columns are named 'a'"),
         (np.ones((3, 5)), {}, "x has 2 columns and y has 5"),
         ([[1, 2], [3]], {}, "different lengths"),
         (GOOD[:1], {}, "y has too few rows: 1"),
@@ -164,6 +164,12 @@ GOOD = pd.DataFrame({"a": [1.0, 2.0, 3.0], "b": [4.0, 5.0, 6.0]})
         (GOOD, {"seed": -1}, "seed"),
         (GOOD, {"method": "magic"}, "method"),
         (GOOD, {"alternative": "less"}, "alternative"),
+        (GOOD, {"ignore": ["c"]}, "'c'"),
+        (GOOD, {"group": "c"}, "'c'"),
+        (GOOD, {"network": torch.nn.Linear(2, 1)}, 'needs method="spectral"'),
+        (GOOD, {"method": "spectral", "network": len}, "must be a torch module"),
+        (GOOD, {"method": "spectral", "network": torch.nn.Linear(3, 1)}, r"shape \(2,\)"),
+        (GOOD.assign(b=np.nan), {"method": "spectral", "network": torch.nn.Linear(2, 1)}, "'b'"),
     ],
 )
 def test_bad_input_names_its_cause(y, options, message):

@@ -38,7 +38,7 @@ def _as_rows(sample: Any, name: str) -> np.ndarray:
     if cells.ndim == 1:
         cells = cells[:, None]
     check_rows(name, len(cells))
-    check_size(name, *cells.shape[:2], cells.size)
+    check_size(name, len(cells), cells.shape[1], cells.size)
     if cells.size == 0:
         raise InputError(f"{name} has no columns")
 

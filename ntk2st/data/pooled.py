@@ -49,10 +49,10 @@ class Pooled:
             # Numbered afresh: the reader's numbers may follow the order of the files.
             _, starts, groups = np.unique(table.groups[origins], True, True)
             groups = generator.permutation(len(starts))[starts.argsort().argsort()][groups]
-        if table.features is not None:
-            rows, columns = _scaled_together(table.features[origins]), ()
-        else:
+        if table.features is None:
             rows, columns = _scaled_by_column(table, origins)
+        else:
+            rows, columns = _scaled_together(table.features[origins]), ()
         return cls(rows, origins < table.n_x, groups, origins, columns)
 
     def __len__(self) -> int:

@@ -92,6 +92,7 @@ def network_kernel(network: nn.Module, table: Table, pooled: Pooled) -> Kernel:
     rows = as_input(network, torch.from_numpy(given[pooled.origins]))
     try:
         gram = Gram(Gradients(network), rows)
+        gram(rows[:2])
     except RuntimeError as error:
         shape = tuple(rows.shape[1:])
         raise InputError(f"network cannot take rows of shape {shape}: {error}") from None

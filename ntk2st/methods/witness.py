@@ -44,7 +44,8 @@ class Learner:
         shrunk = not self.is_convolutional and squared_length > _SQUARED_LENGTH
         scale = Scale(math.sqrt(_SQUARED_LENGTH / squared_length) if shrunk else 1.0)
         self.network = nn.Sequential(scale, body).float()
-        self._inputs = [] if self.is_convolutional else [body.plus[0].weight, body.minus[0].weight]
+        halves = (body.plus, body.minus) if isinstance(body, PairedMLP) else ()
+        self._inputs: list[Tensor] = [next(half.parameters()) for half in halves]
         self.batch_size = _BATCH_SIZE // 4 if self.is_convolutional else _BATCH_SIZE
         rate = _LEARNING_RATE / 5 if self.is_convolutional else _LEARNING_RATE
         self._optimizer = torch.optim.Adam(self.network.parameters(), rate, fused=True)

@@ -99,7 +99,8 @@ def _respell(column: Column, known: Sequence[str]) -> pd.Categorical:
 
 def _select(sample: Sample, wanted: list[str]) -> list[Column]:
     names = sample.names or positions(len(sample.columns))
-    if names == positions(len(names)) and not set(wanted) <= set(names):
+    picked = set(wanted) <= set(names) and wanted != positions(len(wanted))
+    if names == positions(len(names)) and not picked:
         if len(names) != len(wanted):
             raise InputError(f"rows has {counted(len(names), 'column')}, not {len(wanted):,}")
         names = wanted

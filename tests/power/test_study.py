@@ -78,9 +78,10 @@ def test_a_diverged_replicate_is_counted_and_never_a_rejection(study):
     assert "12 diverged" in (folder / "report.html").read_text()
 
 
-def test_another_method_gives_one_row_a_cell(study):
+@pytest.mark.parametrize("method", ["auto", "spectral", "sequential"])
+def test_another_method_gives_one_row_a_cell(method, study):
     table = pd.read_csv(
-        study("power.method=auto", "power.effects=[3]", "power.replicates=2") / "power.csv"
+        study(f"power.method={method}", "power.effects=[3]", "power.replicates=2") / "power.csv"
     )
     assert table[["effect", "power"]].to_numpy().tolist() == [[3, 1]]
 

@@ -1,5 +1,7 @@
 import numpy as np
+import pandas as pd
 import pytest
+import torch
 from sklearn.datasets import load_digits
 
 import ntk2st
@@ -22,8 +24,19 @@ def test_a_loaded_network_scores_raw_rows_without_the_files(option, train, tmp_p
     assert (training.n_x, training.n_y) == (20, 20)  # So the whole statistic is the mean of two.
     whole = np.asarray(network(x)).mean() - network((y + [2, 0]).tolist()).numpy().mean()
     assert whole.item() == pytest.approx((log["stat/train"] + log["stat/test"]) / 2, rel=1e-5)
-    with pytest.raises(ValueError, match=r"shape \(2,\)"):
-        network(np.ones((4, 3)))
+    for rows in (np.ones((4, 3)), torch.ones(4, 3)):
+        with pytest.raises(ValueError, match="2"):
+            network(rows)
+
+
+def test_a_loaded_network_takes_a_frame_with_labels_and_gaps(train, tmp_path):
+    heights = np.random.default_rng(0).normal(size=120)
+    table = pd.DataFrame({"year": [1, 2] * 60, "tree": ["oak", "elm"] * 60, "height": heights})
+    table.assign(height=table.height.mask(heights > 1)).to_csv(tmp_path / "t.csv", index=False)
+    files = ("data=files", f"data.x={tmp_path / 't.csv'}", "data.by=year")
+    network = ntk2st.load_network(train(*files, base=QUIET))
+    oak, elm = network(pd.DataFrame({"Height": [0, None], "tree": ["OAK", "elm"]}))
+    assert oak > 0 > elm
 
 
 def test_a_network_trained_on_digits_knows_which_were_dropped(train):

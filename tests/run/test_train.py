@@ -223,7 +223,7 @@ def test_a_diverging_run_keeps_its_metrics_and_gives_no_pvalue(train, capsys, ov
         ("data=files", "data.x needs a value"),
         ("data=files data.x=good.npy", "data.y=FILE"),
         ("data=files data.x=good.npy data.y=größe.csv", "größe.csv"),
-        ("data=files data.x=good.npy data.y=nan.npy", "nan.npy, column 1, row 0"),
+        ("data=files data.x=good.npy data.y=inf.npy", "inf.npy, row 1, column '1'"),
         ("data=files data.x=good.npy data.y=wide.npy", "different widths"),
         ("data=files data.x=short.npy data.y=good.npy", "short.npy has too few rows"),
         ("output_dir=good.npy", "is a file"),
@@ -233,7 +233,7 @@ def test_bad_input_is_refused_in_a_line_and_writes_nothing(
     overrides, message, tmp_path, monkeypatch, capsys
 ):
     monkeypatch.chdir(tmp_path)
-    files = {"good": np.eye(2), "nan": [[1, np.nan]] * 2, "wide": np.eye(3), "short": [[1, 2]]}
+    files = {"good": np.eye(2), "inf": [[1, np.inf]] * 2, "wide": np.eye(3), "short": [[1, 2]]}
     for name, rows in files.items():
         np.save(f"{name}.npy", rows)
     assert main(["train", *overrides.split()]) == 2

@@ -1,0 +1,55 @@
+"""The power of each method and each peer at level 0.05, as a Markdown table."""
+
+import argparse
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from numpy.random import Generator
+from peers import PEERS
+from problems import FIELD, WIDER, Problem
+from repeats import markdown, repeat
+
+import ntk2st
+
+Test = Callable[[np.ndarray, np.ndarray, Generator], float]
+
+
+def ours(method: str, x: np.ndarray, y: np.ndarray, rng: Generator) -> float:
+    return ntk2st.two_sample_test(x, y, method=method, seed=int(rng.integers(2**31))).pvalue
+
+
+METHODS = ("auto", "spectral", "sequential", "split")
+TESTS: dict[str, Test] = {**{name: partial(ours, name) for name in METHODS}, **PEERS}
+FAMILIES = {"field": {name: problem for name, (problem, _) in FIELD.items()}, "wider": WIDER}
+
+
+def power(case: str, problem: Problem, test: str, count: int) -> float:
+    pvalues = repeat(case, test, count, lambda rng: TESTS[test](*problem(rng), rng))
+    return np.mean(np.array(pvalues) <= 0.05) if len(pvalues) == count else np.nan
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("family", choices=FAMILIES)
+    parser.add_argument("--tests", nargs="+", choices=TESTS, default=list(TESTS))
+    parser.add_argument("--repeats", type=int, default=300)
+    options = parser.parse_args()
+    problems = FAMILIES[options.family]
+    table = pd.DataFrame(
+        {
+            test: {case: power(case, problems[case], test, options.repeats) for case in problems}
+            for test in options.tests
+        }
+    )
+    if options.family == "field":
+        table["best peer"] = [best for _, best in FIELD.values()]
+    elif peers := [test for test in table if test in PEERS]:
+        table["best peer"] = table[peers].max(axis=1)
+    table.loc["Mean of all"] = table.mean(skipna=False)
+    print(markdown(table, "{:.2f}"))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,55 @@
+"""False alarms under nulls that break careless tests. benchmarks/level.py runs many more."""
+
+import numpy as np
+import pytest
+
+from ntk2st import two_sample_test
+from ntk2st.api import METHODS
+from ntk2st.methods import sequential, witness
+from tests.methods.helpers import visits
+
+NULLS = {
+    "unequal sizes": lambda g: (g.normal(size=(60, 3)), g.normal(size=(15, 3))),
+    "many ties": lambda g: g.integers(2, size=(2, 20, 2)),
+    "more columns than rows": lambda g: g.normal(size=(2, 10, 40)),
+}
+
+
+@pytest.fixture(autouse=True)
+def brief_training(monkeypatch):
+    """The level does not depend on how long the network trains."""
+    monkeypatch.setattr(witness, "_STEPS", (4, 4))
+    monkeypatch.setattr(sequential, "_STEPS", (4, 4))
+
+
+def alarms(draw, count, **options):
+    pairs = (draw(np.random.default_rng(seed)) for seed in range(count))
+    return sum(
+        two_sample_test(*pair, n_permutations=39, seed=seed, **options).reject
+        for seed, pair in enumerate(pairs)
+    )
+
+
+@pytest.mark.parametrize("null", NULLS)
+@pytest.mark.parametrize("method", METHODS)
+def test_level(method, null):
+    assert alarms(NULLS[null], 200, method=method) <= 20
+
+
+GROUPED = {
+    "apart": lambda g: (visits(g, range(12)), visits(g, range(12, 24), each=3)),
+    "paired": lambda g: (visits(g, range(14)), visits(g, range(14))),
+    "both": lambda g: (visits(g, range(16)), visits(g, range(8, 24))),
+}
+
+
+@pytest.mark.parametrize(
+    ("method", "design"),
+    [*(("auto", design) for design in GROUPED), ("split", "both"), ("sequential", "both")],
+)
+def test_level_with_groups(method, design):
+    assert alarms(GROUPED[design], 60, method=method, group="patient") <= 8
+
+
+def test_the_same_rows_without_their_groups_give_false_alarms():
+    assert alarms(GROUPED["apart"], 10, ignore=["patient"]) >= 8
