@@ -100,9 +100,9 @@ def common_factor(rng: Generator) -> Pair:
     return x, 0.94**0.5 * y + 0.06**0.5 * rng.normal(size=(200, 1)) * rng.choice([-1, 1], 30)
 
 
-def parity(rng: Generator) -> Pair:
-    x, y = rng.normal(size=(2, 600, 6))
-    y[(y[:, :3].prod(1) < 0) & (rng.random(600) < 0.4), 0] *= -1
+def parity(n: int, within: int, share: float, rng: Generator) -> Pair:
+    x, y = rng.normal(size=(2, n, 6))
+    y[(y[:, :within].prod(1) < 0) & (rng.random(n) < share), 0] *= -1
     return x, y
 
 
@@ -185,7 +185,8 @@ WIDER: dict[str, Problem] = {
     "Ripple": ripple,
     "One correlation": correlation,
     "A common factor": common_factor,
-    "Parity of three columns": parity,
+    "Parity of three columns": partial(parity, 600, 3, 0.4),
+    "Parity of four columns": partial(parity, 1000, 4, 0.55),
     "Chessboard": chessboard,
     "A thicker ring": ring,
     "Cluster weights": clusters,

@@ -21,9 +21,9 @@ def columns(ranks: Ranks, units: Units) -> list[Bank]:
     return [
         Bank(levels, [(1.5, scan)]),
         Bank(units.standardised(waves[:, :, 0]), [(4.0, energy)]),
-        Bank(spreads, [(0.5, scan)]),
-        Bank(units.standardised(common if len(ranks) else spreads), [(1.0, scan)]),
-        Bank(waves.flatten(1), [(1.0, partial(_any_shape, count=count))]),
+        Bank(spreads, [(0.75, scan)]),
+        Bank(units.standardised(common if len(ranks) else spreads), [(1.25, scan)]),
+        Bank(waves.flatten(1), [(1.5, partial(_any_shape, count=count))]),
     ]
 
 

@@ -10,7 +10,7 @@ from ntk2st.networks.fused import inner_products
 
 _CENTRES = 400
 _PILOT = 2048
-_NEIGHBOURS = (24, 72, 216)  # Among the pilot rows.
+_NEIGHBOURS = (24, 72)  # Among the pilot rows.
 
 
 def local(rows: Tensor, units: Units) -> list[Bank]:
@@ -29,14 +29,8 @@ def local(rows: Tensor, units: Units) -> list[Bank]:
         excess = (distances(rows[some]) - nearest).clamp_(min=0)
         return (excess[:, None] * (-2 / widths)).clamp_(min=-30).exp_().flatten(1)
 
-    fine, middle, wide = units.means(bumps).chunk(3, dim=1)
-    _, inner, outer = bumps(slice(0, _PILOT)).mean(0).chunk(3)
-    return [
-        Bank(units.standardised(fine), [(1.0, scan)]),
-        Bank(units.standardised(middle), [(1.5, scan), (1.5, energy)]),
-        # A bump less its surroundings ignores slow changes, and so finds ripples.
-        Bank(units.standardised(middle / inner - wide / outer), [(1.0, energy)]),
-    ]
+    fine, wide = units.standardised(units.means(bumps)).chunk(2, dim=1)
+    return [Bank(fine, [(1.0, scan)]), Bank(wide, [(1.5, scan), (2.0, energy)])]
 
 
 def _squared_distances(rows: Tensor, centres: Tensor) -> Tensor:

@@ -20,10 +20,10 @@ def pairs(ranks: Ranks, units: Units) -> list[Bank]:
     """A change in how two columns go together."""
     if len(ranks) < 2:
         return []
-    banks = [Bank(product_means(ranks, units)[1], [(0.5, scan), (0.5, energy)])]
+    banks = [Bank(product_means(ranks, units)[1], [(0.75, scan), (0.5, energy)])]
     count = min(_MOST_WAVES, math.isqrt(_MOST_PATTERNS // math.comb(len(ranks), 2)))
     if count > 1:
-        banks.append(Bank(_pattern_means(ranks, units, count), [(2.5, _any_pattern(count))]))
+        banks.append(Bank(_pattern_means(ranks, units, count), [(3.0, _any_pattern(count))]))
     if 0 < math.comb(len(ranks), 3) <= _MOST_PATTERNS:
         banks.append(Bank(_triple_means(ranks, units), [(0.3, scan)]))
     return banks

@@ -26,7 +26,7 @@ from ntk2st.theory.dynamics import learned
 
 _LANDMARKS = 512
 # A time is given by the mode that it has just learned, t = 1/λ; with its weight in the fusion.
-_TIMES = ((1, 2.0), (12, 3.0), (36, 3.0), (108, 1.0))
+_TIMES = ((1, 1.5), (12, 3.0), (36, 3.0), (108, 1.0))
 _RANK_CUT = 1e-7
 
 Kernel = Callable[[slice], Tensor]  # Between some rows and the landmarks, which are the first.
