@@ -20,7 +20,7 @@ def columns(ranks: Ranks, units: Units) -> list[Bank]:
     common = torch.stack([spreads.sum(1), units.standardised(waves[:, :, 1]).sum(1)], dim=1)
     return [
         Bank(levels, [(1.5, scan)]),
-        Bank(units.standardised(waves[:, :, 0]), [(4.0, energy)]),
+        Bank(waves[:, :, 0].contiguous(), [(4.0, energy)]),
         Bank(spreads, [(0.75, scan)]),
         Bank(units.standardised(common if len(ranks) else spreads), [(1.25, scan)]),
         Bank(waves.flatten(1), [(1.5, partial(_any_shape, count=count))]),

@@ -31,6 +31,8 @@ def reuse_freed_memory() -> None:
 def inner_products(first: Tensor, second: Tensor) -> Tensor:
     """``first @ second.T``, for matrices that need no gradient."""
     if _suits(first) and first.numel() * len(second) >= _MIN_PRODUCTS:
+        # On a slice of a matrix, oneDNN takes a loop that is a thousand times slower.
+        second = second if second.T.is_contiguous() else second.contiguous()
         return torch.ops.mkldnn._linear_pointwise(first, second, None, "none", [], "")
     return first @ second.T
 
