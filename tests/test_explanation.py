@@ -46,6 +46,16 @@ def test_columns_that_differ_only_jointly_come_first():
     assert set(list(two_sample_test(x, y).importances)[:2]) == {"b", "d"}
 
 
+@pytest.mark.parametrize("change", [lambda a: a + 3, lambda a: 3 * a, lambda a: a * np.nan])
+def test_a_changed_column_does_not_drag_its_partners_along(change):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.normal(size=(1700, 4)) + rng.normal(size=(1700, 1)), columns=[*"abcd"])
+    x, y = rows[:200], rows[200:].assign(a=change(rows.a))
+    (first, score), *others = two_sample_test(x, y).importances.items()
+    assert (first, score > 8) == ("a", True)
+    assert max(score for _, score in others) < 3
+
+
 def test_a_category_counts_once_however_many_labels_it_has():
     rng = np.random.default_rng(0)
     x, y = (

@@ -91,7 +91,7 @@ def _ranking(outcome: Outcome) -> Iterator[Panel]:
         for name, score in scores[:_RANKED]
     ]
     caption = (
-        "The evidence in each column, alone or with others, on rows that the model had not seen. "
+        "The evidence in each column, alone or with others, in standard errors. "
         f"Grey bars, under {outcome.noise:.1f}, may be noise."
     )
     if len(scores) > _RANKED:

@@ -51,7 +51,7 @@ def spelt_apart(values: Iterable[float], dates: bool = False) -> list[str]:
 
     Example:
         >>> spelt_apart([0.123456, 52000.4]), spelt_apart([1000.11, 1000.14])
-        (['0.123', '52,000'], ['1,000.11', '1,000.14'])
+        (['0.123', '52,000'], ['1000.11', '1000.14'])
     """
     values = list(values)
     for precision in ("D", "m", "s", "us") if dates else range(3, 18):
@@ -76,6 +76,7 @@ def _spelt(value: float, precision: int | str) -> str:
     if isinstance(precision, str):
         moment = np.datetime64(int(value), "us").astype(f"datetime64[{precision}]")
         return str(moment).replace("T", " ")
+    comma = "," if abs(value) >= 10_000 else ""  # A year has none.
     if 10**precision <= abs(value) + 0.5 < 1e15:
-        return f"{value:,.0f}"
-    return f"{value:,.{precision}g}"
+        return f"{value:{comma}.0f}"
+    return f"{value:{comma}.{precision}g}"

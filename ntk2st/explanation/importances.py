@@ -24,6 +24,8 @@ def importances(pooled: Pooled, witness: Witness, held_out: Pooled, seed: Seed) 
 
     Its own statistics and those of its pairs are fitted to nothing, so they take every row. The
     network's evidence comes from held-out rows, and counts where it exceeds that of the pairs.
+    A column that changed by itself drags its partners along, so joint evidence counts only beyond
+    that.
     """
     names, owners = np.unique(pooled.columns, return_inverse=True)
     ranks, units = Ranks(pooled.rows), Units(pooled, seed.generator("importances"))
@@ -31,8 +33,8 @@ def importances(pooled: Pooled, witness: Witness, held_out: Pooled, seed: Seed) 
     if len(ranks):
         alone = _alone(ranks, units, owners[ranks.columns.numpy()], len(names))
     if len(ranks) > 1:
-        paired = _paired(ranks, units, owners[ranks.columns.numpy()], len(names))
-    learned = _learned(witness, held_out, owners, seed) if len(names) > 1 else 0
+        paired = _paired(ranks, units, owners[ranks.columns.numpy()], alone)
+    learned = _learned(witness, held_out, owners, seed) - alone.max() if len(names) > 1 else 0
     scores = np.sqrt(alone + np.maximum(paired, learned))
     return {str(names[index]): float(scores[index]) for index in np.argsort(-scores, kind="stable")}
 
@@ -50,12 +52,13 @@ def _alone(ranks: Ranks, units: Units, owners: np.ndarray, count: int) -> np.nda
     return evidence
 
 
-def _paired(ranks: Ranks, units: Units, owners: np.ndarray, count: int) -> np.ndarray:
+def _paired(ranks: Ranks, units: Units, owners: np.ndarray, alone: np.ndarray) -> np.ndarray:
     """A column that lost its ties to many others collects the evidence of them all."""
     pairs, means = product_means(ranks, units)
-    first, second = owners[pairs.numpy()]
+    (first, second), count = owners[pairs.numpy()], len(alone)
     searched = np.bincount(np.r_[first, second], minlength=count)
     excess = _observed(means, units).numpy() - 2 * np.log(searched[first] + searched[second])
+    excess -= np.maximum(alone[first], alone[second])
     # Of two categories, only the best pair of labels counts.
     keys, places = np.unique(
         count * np.minimum(first, second) + np.maximum(first, second), False, True
