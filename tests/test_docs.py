@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from ntk2st.cli import main
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -16,6 +17,18 @@ EXAMPLES = {
 def test_example_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(compile(EXAMPLES[name], name, "exec"), {"__name__": "example"})
+
+
+def test_the_tutorials_commands_print_what_it_shows(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec(EXAMPLES["tutorial.md:0"], {})
+    blocks = re.findall(r"```(sh|text)\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S)
+    for kind, block in blocks:
+        if kind == "sh":
+            assert main(block.split()[1:]) == 0
+            printed = capsys.readouterr().out.splitlines()
+        else:
+            assert [line for line in block.splitlines() if line not in printed] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
