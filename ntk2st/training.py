@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -105,9 +105,17 @@ def check_stable(loss: float, step: int) -> None:
         )
 
 
+class Optimizer(Protocol):
+    """What the loop asks of an optimiser."""
+
+    def zero_grad(self) -> None: ...
+
+    def step(self) -> object: ...
+
+
 def fit(
     network: nn.Module,
-    optimizer: torch.optim.Optimizer,
+    optimizer: Optimizer,
     batches: Callable[[int], Batch],
     steps: int,
     loss: stats.Loss = stats.loss,

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from ntk2st import stats
 from ntk2st.data.pooled import Pooled
 from ntk2st.data.samples import Samples
+from ntk2st.methods.adam import Adam
 from ntk2st.networks import PairedMLP, antisymmetric
 from ntk2st.networks.bodies import Scale
 from ntk2st.networks.scoring import score
@@ -48,7 +49,7 @@ class Learner:
         self._inputs: list[Tensor] = [next(half.parameters()) for half in halves]
         self.batch_size = _BATCH_SIZE // 4 if self.is_convolutional else _BATCH_SIZE
         rate = _LEARNING_RATE / 5 if self.is_convolutional else _LEARNING_RATE
-        self._optimizer = torch.optim.Adam(self.network.parameters(), rate, fused=True)
+        self._optimizer = Adam(self.network.parameters(), rate)
 
     def train(self, samples: Samples, steps: int) -> Iterator[int]:
         """Go on training, and yield the count of these steps after each."""
