@@ -56,6 +56,33 @@ def test_the_smallest_samples_are_tested_exactly_and_with_a_warning(method, pval
     assert "too small to ever reach alpha 0.05" in result.warnings[0]
 
 
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    ("first", "second", "enough"),
+    [("a", "a", 0), ("a", "bcd", 0), ("ab", "acd", 0), ("ab", "ab", 1), ("ab", "cd", 1)],
+)
+def test_the_fewest_groups(method, first, second, enough, rng):
+    x, y = (pd.DataFrame({"g": list(g * 4), "v": rng.random(4 * len(g))}) for g in (first, second))
+    if enough:
+        result = two_sample_test(x, y, method=method, group="g")
+        assert "too small" in result.warnings[0]
+        assert list(result.importances) == ["v"]
+    else:
+        with pytest.raises(ValueError, match="too few groups"):
+            two_sample_test(x, y, method=method, group="g")
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_default_dtype_may_be_float64(method, rng):
+    x, y = rng.normal(size=(2, 30, 3))
+    torch.set_default_dtype(torch.float64)
+    try:
+        result = two_sample_test(x, np.add(y, [0, 3, 0]), method=method)
+        assert (result.reject, next(iter(result.importances))) == (True, "1")
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
 def test_too_few_permutations_are_named():
     (warning,) = two_sample_test([1, 5, 2, 4], [7, 9, 8, 6], n_permutations=9).warnings
     assert "too few permutations" in warning

@@ -11,7 +11,9 @@ from torch import Tensor
 from ntk2st.data.encoding import Encoding, canonical_order
 from ntk2st.data.samples import Samples
 from ntk2st.data.scaling import standardising
+from ntk2st.errors import InputError
 from ntk2st.seeding import Seed
+from ntk2st.tables.limits import MIN_ROWS
 from ntk2st.tables.table import Table
 
 _SPAN = 6.0  # In standard deviations: about the range of a Gaussian sample.
@@ -53,7 +55,9 @@ class Pooled:
             rows, columns = _scaled_by_column(table, origins)
         else:
             rows, columns = _scaled_together(table.features[origins]), ()
-        return cls(rows, origins < table.n_x, groups, origins, columns)
+        pooled = cls(rows, origins < table.n_x, groups, origins, columns)
+        _check_groups(pooled.sides)
+        return pooled
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -100,6 +104,16 @@ class Pooled:
             members = generator.permutation(np.flatnonzero(self.sides == side))
             hand[members] = hands - 1 - np.arange(len(members)) % hands
         return hand[self.groups]
+
+
+def _check_groups(sides: np.ndarray) -> None:
+    """Each half of a deal needs both samples."""
+    second, both, first = np.bincount(sides + 1, minlength=3)
+    if max(both, min(first, second)) < MIN_ROWS:
+        raise InputError(
+            f"there are too few groups: {first} in the first sample only, {second} in the second "
+            f"only and {both} in both, where a test needs {MIN_ROWS} in each or {MIN_ROWS} in both"
+        )
 
 
 def _scaled_by_column(table: Table, origins: np.ndarray) -> tuple[Tensor, tuple[str, ...]]:

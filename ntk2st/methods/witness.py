@@ -92,7 +92,7 @@ class Witness(nn.Module):
     def leaning(self) -> Tensor:
         """For an MLP, the size of the first layer's weights from each input."""
         firsts = [next(snapshot.parameters()).detach().norm(dim=0) for snapshot in self.snapshots]
-        return torch.tensor(self.weights) @ torch.stack(firsts)
+        return firsts[0].new_tensor(self.weights) @ torch.stack(firsts)
 
 
 def learn_witness(pooled: Pooled, seed: Seed) -> Witness:
