@@ -64,9 +64,11 @@ def grouped_null(design: str, rng: Generator) -> bool:
     """Each of 210 travellers has four rows, which share an income and a party size."""
     rows = real_table("journeys")
     first = (rng.random(211) < 0.5)[rows.individual.astype(int)]
-    if design == "paired":
-        first = rows.sample(frac=1, random_state=rng).groupby("individual").cumcount() < 2
-        first = first.sort_index()
+    places = rows.sample(frac=1, random_state=rng).groupby("individual").cumcount().sort_index()
+    if design.startswith("paired"):
+        first = places < (1 if design.endswith("uneven") else 2)
+    elif design == "apart, uneven":
+        rows, first = rows[~first | (places == 0)], first[~first | (places == 0)]
     options = {"ignore": ["individual"]} if design == "ignored" else {"group": "individual"}
     seed = int(rng.integers(2**31))
     return ntk2st.two_sample_test(rows[first], rows[~first], seed=seed, **options).reject
@@ -76,6 +78,8 @@ NULLS = {
     **{f"Halves of {table}": partial(null, table) for table in TABLES},
     "Travellers apart, with group": partial(grouped_null, "apart"),
     "Travellers on both sides, with group": partial(grouped_null, "paired"),
+    "Travellers apart, one row against four": partial(grouped_null, "apart, uneven"),
+    "Travellers on both sides, one row against three": partial(grouped_null, "paired, uneven"),
     "Travellers apart, without group": partial(grouped_null, "ignored"),
 }
 

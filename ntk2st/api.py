@@ -10,6 +10,7 @@ from torch import nn
 
 from ntk2st.cautions import cautions
 from ntk2st.data.arrays import as_table
+from ntk2st.data.matching import matchings
 from ntk2st.data.pooled import Pooled
 from ntk2st.errors import InputError, check_choice
 from ntk2st.explanation import explain
@@ -90,12 +91,15 @@ def compare(
     table: Table, method: str, test: PermutationTest, seed: Seed, network: nn.Module | None = None
 ) -> TwoSampleResult:
     """`two_sample_test` for samples that have been read already."""
-    with _own_modes():
-        pooled = Pooled.of(table, seed)
+
+    def run(pooled: Pooled) -> Verdict:
         if network is None:
-            verdict = METHODS[method](pooled, test, seed)
-        else:
-            verdict = spectral(pooled, test, seed, network_kernel(network, table, pooled))
+            return METHODS[method](pooled, test, seed)
+        return spectral(pooled, test, seed, network_kernel(network, table, pooled))
+
+    with _own_modes():
+        tested = matchings(Pooled.of(table, seed), seed)
+        verdict = max(map(run, tested), key=lambda verdict: verdict.pvalue)
     return TwoSampleResult(
         method=method,
         statistic=verdict.statistic,
@@ -107,7 +111,7 @@ def compare(
         null_distribution=verdict.null.numpy(),
         part=verdict.part,
         warnings=(*_out_of_reach(verdict, test), *cautions(table), *table.notes),
-        _explain=partial(_explained, pooled, seed),
+        _explain=partial(_explained, tested[-1], seed),
     )
 
 

@@ -26,16 +26,14 @@ def auto(pooled: Pooled, test: stats.PermutationTest, seed: Seed) -> Verdict:
     units = Units(pooled, seed.generator("permutations"))
     untrained = fuse(untrained_parts(pooled, units), units, test.n_permutations)
     share = trained_share(pooled, test.n_permutations)
-    if not share:
+    # The trained part's p-value is 1/(B + 1) or more. At levels that it cannot reach with its
+    # share, the other parts have all of alpha.
+    if share * round(untrained.pvalue * (test.n_permutations + 1)) < 1:
         return untrained
-    verdict = untrained._replace(pvalue=min(1.0, untrained.pvalue / (1 - share)))
-    floor = untrained.floor / (1 - share)
-    # No p-value of the trained part is under 1/(B + 1), so a clear case need not wait for it.
-    if verdict.pvalue > 1 / (share * (test.n_permutations + 1)):
-        trained = sequential(pooled, test, seed)
-        if trained.pvalue / share < verdict.pvalue:
-            verdict = trained._replace(pvalue=trained.pvalue / share)
-    return verdict._replace(floor=floor)
+    trained = sequential(pooled, test, seed)
+    pvalues = min(1.0, untrained.pvalue / (1 - share)), trained.pvalue / share
+    verdict = untrained if pvalues[0] <= pvalues[1] else trained
+    return verdict._replace(pvalue=min(pvalues), floor=untrained.floor)
 
 
 def untrained_parts(pooled: Pooled, units: Units) -> dict[str, list[Bank]]:

@@ -38,11 +38,11 @@ def sequential(pooled: Pooled, test: stats.PermutationTest, seed: Seed) -> Verdi
         block = pooled.take(blocks == index)
         units = Units(block, seed.generator("block permutations", index))
         draws, tolerance = differences(witness, block, units, test.n_permutations, exhaust=False)
+        draws = draws.abs() if test.alternative == "two-sided" else draws
         # Later blocks meet a better network, and count for more.
         combined += index * normal_scores(draws, tolerance)
         log_labellings += units.log_labellings
     combined /= math.hypot(*range(count))
-    combined = combined.abs() if test.alternative == "two-sided" else combined
     pvalue = stats.pvalue(combined[0], combined[1:], 1e-9).item()
     floor = floor_of(log_labellings, test.n_permutations, mirrored=False)
     return Verdict(combined[0].item(), pvalue, combined[1:], "sequential", floor)

@@ -1,6 +1,7 @@
 """False alarms under nulls that break careless tests. benchmarks/level.py runs many more."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from ntk2st import two_sample_test
@@ -36,7 +37,22 @@ def test_level(method, null):
     assert alarms(NULLS[null], 200, method=method) <= 20
 
 
+@pytest.mark.parametrize("method", ["split", "sequential"])
+def test_two_sided_level_with_rare_values(method):
+    def rare(rng):
+        return rng.random((2, 15)) < 0.1
+
+    assert alarms(rare, 100, method=method, alternative="two-sided") <= 11
+
+
+def noise(rng, patients, each):
+    rows = pd.DataFrame(rng.normal(size=(len(patients) * each, 3)), columns=list("abc"))
+    return rows.assign(patient=np.repeat(patients, each))
+
+
 GROUPED = {
+    "apart, 2 rows against 10": lambda g: (noise(g, range(20), 2), noise(g, range(20, 50), 10)),
+    "paired, 1 row against 10": lambda g: (noise(g, range(30), 1), noise(g, range(30), 10)),
     "apart": lambda g: (visits(g, range(12)), visits(g, range(12, 24), each=3)),
     "paired": lambda g: (visits(g, range(14)), visits(g, range(14))),
     "both": lambda g: (visits(g, range(16)), visits(g, range(8, 24))),

@@ -41,11 +41,22 @@ def test_the_true_labelling_loses_every_tie():
     assert scores.numpy() == pytest.approx(ndtri(np.array([1.5, 0.5, 2.5, 4.5, 3.5]) / 5))
 
 
-@pytest.mark.parametrize("method", ["split", "sequential"])
-def test_two_sided_draws_have_no_sign(method):
+def test_two_sided_draws_have_no_sign():
     x, y = np.random.default_rng(0).normal(size=(2, 15))
-    result = two_sample_test(x, y, method=method, alternative="two-sided")
+    result = two_sample_test(x, y, method="split", alternative="two-sided")
     assert min(result.statistic, *result.null_distribution) >= 0
+
+
+@pytest.mark.parametrize("method", ["split", "sequential"])
+def test_ties_are_no_two_sided_evidence(method):
+    rows = np.ones((20, 3))
+    assert two_sample_test(rows, rows, method=method, alternative="two-sided").pvalue > 0.9
+
+
+def test_auto_reaches_the_smallest_pvalue_when_it_could_train():
+    x, y = np.random.default_rng(0).normal(size=(2, 500, 3))
+    result = two_sample_test(x, y + 1, alpha=0.001)
+    assert (result.pvalue, result.reject, result.warnings) == (0.001, True, ())
 
 
 @pytest.mark.parametrize(
@@ -54,7 +65,8 @@ def test_two_sided_draws_have_no_sign(method):
         (0.45, 0.002, 0.02, "sequential"),
         (0.045, 0.01, 0.05, "columns"),
         (0.99, 0.5, 1, "columns"),
-        (0.009, None, 0.01, "columns"),
+        (0.009, None, 0.009, "columns"),
+        (0.01, 0.5, 0.01 / 0.9, "columns"),
     ],
 )
 def test_auto_divides_each_pvalue_by_its_share(untrained, trained, pvalue, part, monkeypatch):
