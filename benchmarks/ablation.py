@@ -42,7 +42,7 @@ def pvalues(problem: Problem, rng: Generator) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=50)
+    parser.add_argument("--repeats", type=int, default=30)
     count = parser.parse_args().repeats
     power = pd.DataFrame(
         {

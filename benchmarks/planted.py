@@ -86,7 +86,7 @@ NULLS = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--changes", type=int, default=40, help="repeats on each table")
+    parser.add_argument("--changes", type=int, default=25, help="repeats on each table")
     parser.add_argument("--nulls", type=int, default=200)
     options = parser.parse_args()
     found = {
