@@ -175,7 +175,8 @@ def test_files_give_one_result_in_any_format_and_under_any_name(train, tmp_path)
         )
         for a, b in (names[:2], names[2:])
     )
-    assert result(arrays) == result(tables)
+    warning = f"{tmp_path / names[3]}: left out an unnamed column of row numbers."
+    assert result(tables) == result(arrays) | {"warnings": [warning]}
     assert result(arrays).items() >= {"reject": True, "n_x": 150, "n_y": 60}.items()
     assert metrics(arrays)["stat/pop"].isna().all()
 
