@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -31,6 +32,17 @@ def isolated_environment(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def undrawn(request, monkeypatch):
+    """Build a report's figures without rendering them, which takes half of a small run."""
+    if not request.node.get_closest_marker("drawn"):
+        monkeypatch.setattr("ntk2st.report.page._embedded", lambda figure: "")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Later collections need not walk through the imported libraries.
 
 
 def pytest_runtest_setup(item):

@@ -18,7 +18,8 @@ NULLS = {
 
 @pytest.fixture(autouse=True)
 def brief_training(monkeypatch):
-    """The level does not depend on how long the network trains."""
+    """The level depends neither on how long the network trains nor on the warnings."""
+    monkeypatch.setattr("ntk2st.api.cautions", lambda table: ())
     monkeypatch.setattr(witness, "_STEPS", (4, 4))
     monkeypatch.setattr(sequential, "_STEPS", (4, 4))
 

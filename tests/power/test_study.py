@@ -15,6 +15,8 @@ from ntk2st.power.table import rows_needed
 from ntk2st.run import power
 from tests.helpers import QUIET, contents, wandb_records
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 SOURCE = Mean(dim=2, effect=0.5, n_train=30, n_test=30)
 BASE = (*QUIET, "data=mean", "data.dim=2", "data.effect=0.5", "data.n_train=30", "data.n_test=30")
 BASE += ("model.width=8", "trainer.max_epochs=2", "power.replicates=12")
@@ -70,6 +72,7 @@ def test_a_ratio_is_width_over_training_rows():
     assert table[["depth", "width"]].to_numpy().tolist() == [[1, 58], [1, 2], [2, 58], [2, 2]]
 
 
+@pytest.mark.drawn
 def test_a_diverged_replicate_is_counted_and_never_a_rejection(study):
     folder = study("optimizer.lr=1000", "data.effect=3")
     assert pd.read_csv(folder / "power.csv").iloc[-1][
@@ -94,6 +97,7 @@ def test_rows_needed_interpolates_on_a_log_scale():
     np.testing.assert_array_equal(found[["rows", "at_most"]], [[200, 400], [np.nan, np.nan]])
 
 
+@pytest.mark.drawn
 def test_the_command_writes_the_table_of_the_function_and_logs_it(study, capsys):
     folder = study("power.widths=[4,8]", "power.sizes=[20,400]", "power.level=true", "logger=wandb")
     expected = power_study(
@@ -152,6 +156,7 @@ def test_bad_input_is_refused_before_any_work(overrides, message, study, capsys)
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.drawn
 def test_a_sweep_of_studies_pools_its_seeds(study):
     folder = study("-m", "power.level=true", "seed=0,1,0", "loss=squared,logistic")
     jobs = [pd.read_csv(folder / str(job) / "power.csv").power.iloc[-1] for job in range(4)]

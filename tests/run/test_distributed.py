@@ -16,6 +16,8 @@ from ntk2st.seeding import Seed
 from tests.helpers import ROOT, SMALL, last_checkpoint, metrics, python, result, wandb_records
 from tests.power.test_study import BASE
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 
 @pytest.fixture(autouse=True)
 def loopback(monkeypatch):

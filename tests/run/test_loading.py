@@ -9,6 +9,8 @@ from ntk2st.data import Files
 from ntk2st.seeding import Seed
 from tests.helpers import QUIET, metrics
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 
 @pytest.mark.parametrize("option", ["model=mlp", "kernel=frozen", "trainer.precision=64-true"])
 def test_a_loaded_network_scores_raw_rows_without_the_files(option, train, tmp_path):

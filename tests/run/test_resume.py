@@ -9,6 +9,8 @@ from torch import nn
 from ntk2st import antisymmetric
 from tests.helpers import QUIET, contents, result
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 
 def with_dropout(shape, width, **_):
     return antisymmetric(nn.Sequential(nn.Linear(*shape, width), nn.Dropout(), nn.Linear(width, 1)))

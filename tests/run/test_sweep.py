@@ -6,7 +6,10 @@ from scipy import stats
 from ntk2st.cli import main
 from tests.helpers import ROOT, SMALL, python, result, wandb_records
 
+pytestmark = pytest.mark.usefixtures("undrawn")
 
+
+@pytest.mark.drawn
 def test_parallel_jobs_are_runs_of_one_group_and_get_one_report(tmp_path):
     launcher = ("hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "-m", "logger=wandb")
     done = python(

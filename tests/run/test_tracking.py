@@ -11,6 +11,8 @@ from ntk2st.workspace import make_workspace
 from tests.helpers import ROOT, SMALL, metrics, python, result, wandb_records
 from tests.run.test_resume import OPTIONS, Signal
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 
 def test_without_an_account_each_job_of_a_sweep_is_an_offline_run(tmp_path, monkeypatch):
     monkeypatch.delenv("WANDB_MODE")

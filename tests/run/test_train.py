@@ -13,6 +13,8 @@ from ntk2st.training import Batches, epoch_order, fit
 from tests import oracles
 from tests.helpers import QUIET, ROOT, SMALL, contents, last_checkpoint, metrics, result
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 SOURCE, SEED = Mixture(n_train=110, n_test=40, n_population=200), Seed(0)
 
 
@@ -109,6 +111,7 @@ def test_a_run_fills_its_folder_and_prints_only_the_verdict(train, capfd):
     assert (len(out.splitlines()), out.split()[-1], err) == (5, str(folder), "")
 
 
+@pytest.mark.drawn
 def test_callbacks_only_observe(train):
     watched, alone = train(), train("callbacks=none", name="alone")
     states = [last_checkpoint(folder)["state_dict"] for folder in (watched, alone)]
@@ -150,7 +153,7 @@ OPTIONS = [
 def test_every_option_trains(train, option):
     base = [*QUIET, "data.n_train=110", "data.n_test=40", "data.n_population=20"]
     if option == "model=lenet5":
-        base[-1] = "data=digits"
+        base[-1:] = ["data=digits", "~callbacks.zero_time"]  # Its forecast takes a while.
     folder = train(option, "trainer.max_steps=3", "optimizer.lr=0.01", base=base)
     assert len(metrics(folder)) == 4
     assert result(folder)["statistic"] != 0
@@ -184,6 +187,7 @@ def test_files_give_one_result_in_any_format_and_under_any_name(train, tmp_path)
 @pytest.mark.parametrize(
     "overrides", [["optimizer.lr=50"], ["optimizer.lr=1e25", "trainer.max_steps=1"]]
 )
+@pytest.mark.drawn
 def test_a_diverging_run_keeps_its_metrics_and_gives_no_pvalue(train, capsys, overrides):
     folder = train(*overrides, status=2)
     out, err = capsys.readouterr()
