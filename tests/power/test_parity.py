@@ -53,6 +53,7 @@ def with_norm(shape, width, **_):
         ("model._target_=tests.run.test_resume.with_dropout", "LoopFleet"),
     ],
 )
+@pytest.mark.usefixtures("undrawn")
 def test_replicate_equals_the_single_run(options, fleet, train, tmp_path, monkeypatch):
     made, make = [], replicates.make_fleet
     monkeypatch.setattr(replicates, "make_fleet", lambda *a: made.append(make(*a)) or made[-1])
@@ -61,7 +62,6 @@ def test_replicate_equals_the_single_run(options, fleet, train, tmp_path, monkey
     for chunk in (1, 2, 4):
         folder = tmp_path / f"study{chunk}"
         study = [EVERY_STEP, "power.replicates=4", f"power.chunk={chunk}", f"output_dir={folder}"]
-        monkeypatch.setattr("ntk2st.run.power.write_report", lambda _: None)
         assert main(["power", *SMALL, *shared, *study]) == 0
         outcomes = merge(saved_chunks(folder))[0, False]
         np.testing.assert_allclose(

@@ -35,8 +35,7 @@ def test_a_diverged_job_does_not_stop_the_sweep(train):
 @pytest.mark.parametrize(
     "path", sorted(ROOT.glob("conf/experiment/ablate_*.yaml")), ids=lambda p: p.stem
 )
-def test_each_setting_of_an_ablation_trains_differently(path, train, monkeypatch):
-    monkeypatch.setattr("ntk2st.run.training_job.write_report", lambda _: None)
+def test_each_setting_of_an_ablation_trains_differently(path, train):
     base = [option for option in SMALL if "width" not in option]
     table = pd.read_csv(
         train(f"experiment={path.stem}", "seed=0", "callbacks=none", base=base) / "sweep.csv"

@@ -153,7 +153,7 @@ OPTIONS = [
 def test_every_option_trains(train, option):
     base = [*QUIET, "data.n_train=110", "data.n_test=40", "data.n_population=20"]
     if option == "model=lenet5":
-        base[-1:] = ["data=digits", "~callbacks.zero_time"]  # Its forecast takes a while.
+        base[-1] = "data=digits"
     folder = train(option, "trainer.max_steps=3", "optimizer.lr=0.01", base=base)
     assert len(metrics(folder)) == 4
     assert result(folder)["statistic"] != 0
