@@ -1,0 +1,28 @@
+format_version: 1
+command: spectrum
+seed: 0
+output_dir: spectrum
+resume: false
+images:
+  _target_: ntk2st.data.images.digits
+model:
+  _target_: ntk2st.networks.fully_connected
+  width: 120
+  depth: 1
+  activation: tanh
+  parametrisation: ntk
+  zero_output: false
+spectrum:
+  runs: 2
+  n_images: 12
+  top: 1000
+logger:
+  mode: disabled
+found:
+  name: scikit-learn digits
+  count: 1797
+  shape:
+  - 1
+  - 8
+  - 8
+  checksum: 4087501628

@@ -1,0 +1,92 @@
+"""What users stored with a release opens whole, and resumes to that release's own numbers."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from ntk2st import load_network
+from ntk2st.cli import main
+from tests.released.record import JOBS, new_rows
+
+pytestmark = pytest.mark.usefixtures("undrawn")
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/surface.json"))
+
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
+def release(request, tmp_path, monkeypatch):
+    """The release's folder, with a copy of what it stored as the working directory."""
+    shutil.copytree(request.param / "stored", tmp_path, dirs_exist_ok=True)
+    for table in request.param.glob("*.csv"):
+        shutil.copy(table, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    return request.param
+
+
+def resume(name, *overrides):
+    return main([JOBS[name][0], *overrides, "resume=true", f"output_dir={name}", *JOBS[name][1:]])
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        pytest.param("finished", ["The samples differ.", "A-posteriori"], marks=pytest.mark.drawn),
+        ("analysed", ["p-value", "Hessian", "bounds"]),
+        ("interrupted", ["No verdict.", "Statistics"]),
+        ("files", ["No verdict.", "old.csv"]),
+        ("study", ["12 of 24", "has not finished"]),
+        ("method_study", ["3 of 6"]),
+        ("spectrum", ["1 of 2"]),
+        ("sweep", ["optimizer.lr=0.02", "optimizer.lr=0.05"]),
+    ],
+)
+def test_it_is_drawn(release, name, words):
+    assert main(["report", name]) == 0
+    page = Path(name, "report.html").read_text("utf-8")
+    assert [word for word in words if word not in page] == []
+    assert "Skipped" not in page
+
+
+def test_its_networks_give_the_same_scores(release):
+    for name, scores in json.loads((release / "scores.json").read_text("utf-8")).items():
+        network = load_network("sweep/1" if name == "sweep" else name)
+        assert network(new_rows(name)).tolist() == pytest.approx(scores, abs=1e-5)
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_it_resumes_to_the_same_numbers(release, name):
+    assert resume(name) == 0
+    tolerance = 1e-9 if name == "interrupted" else 1e-4  # That one is in float64.
+    files = [path for path in (release / "whole" / name).rglob("*") if path.is_file()]
+    assert files
+    for whole in files:
+        resumed = whole.relative_to(release / "whole")
+        if whole.suffix == ".csv":
+            expected = pd.read_csv(whole)
+            found = pd.read_csv(resumed)[list(expected)]
+            pd.testing.assert_frame_equal(found, expected, rtol=tolerance, atol=tolerance / 10)
+        else:
+            expected, found = (json.loads(path.read_text("utf-8")) for path in (whole, resumed))
+            for key in ("statistic", "null_distribution"):
+                np.testing.assert_allclose(found.pop(key), expected.pop(key), atol=tolerance)
+            assert {key: found[key] for key in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "override"),
+    [
+        ("  activation: relu\n", "model.activation=tanh"),
+        ("loss: squared\n", "loss=logistic"),
+        ("  gradient_clip_val: null\n", "trainer.gradient_clip_val=1"),
+    ],
+)
+def test_a_key_that_a_run_lacks_had_its_default(release, line, override, capsys):
+    config = Path("finished/config.yaml")
+    assert line in config.read_text("utf-8")
+    config.write_text(config.read_text("utf-8").replace(line, ""), "utf-8")
+    assert resume("finished", override) == 2
+    assert f"started with {override.partition('=')[0]}=" in capsys.readouterr().err
+    assert resume("finished") == 0
