@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from ntk2st.result import FORMAT_VERSION, check_version
+from ntk2st.formats import ANALYSIS
 
 Columns = dict[str, list[Any]]
 
@@ -25,12 +25,12 @@ class Findings:
 
     def to_record(self) -> dict[str, Any]:
         """As strict JSON, which spells infinity and NaN as text."""
-        return {"format_version": FORMAT_VERSION, **_spelled(vars(self))}
+        return ANALYSIS.stamped(_spelled(vars(self)))
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Findings":
         """The inverse of `to_record`."""
-        check_version("analysis", record["format_version"])
+        record = ANALYSIS.upgraded(record)
         return cls(_parsed(record["values"]), _parsed(record["tables"]), record["skipped"])
 
 

@@ -14,7 +14,8 @@ from filelock import FileLock, Timeout
 
 from ntk2st.errors import InputError
 from ntk2st.findings import Findings
-from ntk2st.result import FORMAT_VERSION, TwoSampleResult, check_version, from_record, to_record
+from ntk2st.formats import RUN_FOLDER
+from ntk2st.result import TwoSampleResult, from_record, to_record
 from ntk2st.storage import reading, write_text
 
 _PRODUCTS = (
@@ -79,7 +80,7 @@ class RunFolder:
             raise InputError(f"another job is running in {self.path}") from None
         with lock:
             if not self.used:
-                stored = {"format_version": FORMAT_VERSION, **config}
+                stored = RUN_FOLDER.stamped(config)
                 text = yaml.safe_dump(stored, sort_keys=False, allow_unicode=True)
                 write_text(self.path / "config.yaml", text)
             elif not config["resume"]:
@@ -91,9 +92,7 @@ class RunFolder:
         if not path.is_file():
             raise InputError(f"{self.path} is not a run folder: it has no config.yaml")
         with reading(path):
-            config: dict[str, Any] = yaml.safe_load(path.read_text(encoding="utf-8"))
-            check_version("run folder", config.pop("format_version"))
-        return config
+            return RUN_FOLDER.upgraded(yaml.safe_load(path.read_text(encoding="utf-8")))
 
     def write_result(self, result: TwoSampleResult) -> None:
         write_text(self.path / "result.json", json.dumps(to_record(result), indent=1) + "\n")

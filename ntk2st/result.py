@@ -8,9 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ntk2st.errors import InputError
-
-FORMAT_VERSION = 1
+from ntk2st.formats import RESULT
 
 # What each part of a test looks at.
 PARTS = {
@@ -142,7 +140,7 @@ _STORED = ("method", "statistic", "pvalue", "alpha", "n_x", "n_y", "seed")
 def to_record(result: TwoSampleResult) -> dict[str, Any]:
     """The result as plain values for JSON."""
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": RESULT.version,
         "reject": result.reject,
         **{name: getattr(result, name) for name in _STORED},
         "warnings": list(result.warnings),
@@ -152,16 +150,7 @@ def to_record(result: TwoSampleResult) -> dict[str, Any]:
 
 def from_record(record: dict[str, Any]) -> TwoSampleResult:
     """The inverse of `to_record`."""
-    check_version("result", record["format_version"])
+    record = RESULT.upgraded(record)
     null = np.array(record["null_distribution"], dtype=float)
     stored = {name: record[name] for name in _STORED}
     return TwoSampleResult(**stored, null_distribution=null, warnings=tuple(record["warnings"]))
-
-
-def check_version(what: str, version: object) -> None:
-    """Refuse a stored file that this release cannot read."""
-    if version != FORMAT_VERSION:
-        raise InputError(
-            f"the {what} has format version {version}, but this ntk2st reads version "
-            f"{FORMAT_VERSION}; upgrade ntk2st"
-        )

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from ntk2st.formats import STUDY
 from ntk2st.power.replicates import Outcomes
 from ntk2st.power.study import Job
-from ntk2st.result import FORMAT_VERSION, check_version
 from ntk2st.storage import reading, replacing
 
 _NAME = re.compile(r"cell(\d+)-(null|alternative)-(\d+)-(\d+)\.npz")
@@ -18,7 +18,7 @@ def save_chunk(folder: Path, job: Job, outcomes: Outcomes) -> None:
     """Write the outcomes of one job."""
     (folder / "replicates").mkdir(parents=True, exist_ok=True)
     with replacing(_path(folder, job)) as scratch, scratch.open("wb") as file:
-        np.savez(file, format_version=FORMAT_VERSION, **outcomes._asdict())
+        np.savez(file, **STUDY.stamped(outcomes._asdict()))
 
 
 def saved_jobs(folder: Path) -> list[Job]:
@@ -31,8 +31,7 @@ def saved_chunks(folder: Path) -> Iterator[tuple[Job, Outcomes]]:
     """Those jobs with their outcomes."""
     for job in saved_jobs(folder):
         with reading(path := _path(folder, job)), np.load(path) as stored:
-            check_version("study result", int(stored["format_version"]))
-            outcomes = Outcomes(*(stored[name] for name in Outcomes._fields))
+            outcomes = Outcomes(**STUDY.upgraded(stored))
         yield job, outcomes
 
 

@@ -12,7 +12,8 @@ from pytorch_lightning.plugins import TorchCheckpointIO
 
 from ntk2st.errors import InterruptedRun, check_integer
 from ntk2st.folder import RunFolder
-from ntk2st.result import FORMAT_VERSION
+from ntk2st.formats import CHECKPOINT
+from ntk2st.run.loading import read_checkpoint
 from ntk2st.run.logger import RunLogger
 from ntk2st.run.signals import on_stop_signal
 from ntk2st.storage import replacing
@@ -20,6 +21,9 @@ from ntk2st.storage import replacing
 
 class AtomicIO(TorchCheckpointIO):
     """Lightning's own writer goes through the system's temporary folder, often another disk."""
+
+    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        return read_checkpoint(Path(path))
 
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
@@ -101,7 +105,7 @@ class Checkpoints(Checkpoint):
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        checkpoint |= self.extras | {"format_version": FORMAT_VERSION}
+        checkpoint |= CHECKPOINT.stamped(self.extras)
         if trainer.is_global_zero:
             self.logger.flush()  # Lightning calls this hook last, so the observers have logged.
 

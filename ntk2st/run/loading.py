@@ -12,9 +12,9 @@ from ntk2st.data.samples import Samples, Source
 from ntk2st.data.scaling import Scaling
 from ntk2st.errors import InputError
 from ntk2st.folder import RunFolder
+from ntk2st.formats import CHECKPOINT
 from ntk2st.networks.frozen import Linearised
 from ntk2st.networks.scoring import as_input, as_rows, one_per_row
-from ntk2st.result import check_version
 from ntk2st.run.config import build
 from ntk2st.seeding import kept_random_state
 from ntk2st.storage import reading
@@ -34,11 +34,9 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     """Load a checkpoint without running code from it."""
     try:
         with reading(path):
-            checkpoint: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
-            check_version("checkpoint", checkpoint["format_version"])
+            return CHECKPOINT.upgraded(torch.load(path, map_location="cpu", weights_only=True))
     except InputError as error:
         raise InputError(f"{error}; move it away to use the checkpoint before it") from None
-    return checkpoint
 
 
 def load_network(folder: str | os.PathLike[str]) -> nn.Module:

@@ -7,33 +7,13 @@ import torch
 from torch import nn
 
 from ntk2st.errors import InputError, check_between, check_choice
-from ntk2st.folder import RunFolder, flatten
+from ntk2st.folder import RunFolder
 from ntk2st.protocol import Protocol
 from ntk2st.run.cluster import weight_dtype
 from ntk2st.run.config import Config, blaming, build, factory
+from ntk2st.run.resuming import first_change
 from ntk2st.run.tracking import Tracker
 from ntk2st.stats import LOSSES, PermutationTest
-
-# Keys that say where and how a run executes, but not what it computes.
-_FREE_ON_RESUME = (
-    *(
-        "output_dir",
-        "resume",
-        "logger.",
-        "checkpoint.",
-        "images.download",
-        "images.folder",
-        "power.memory_budget",
-        "power.chunk",
-    ),
-    *(
-        "trainer.accelerator",
-        "trainer.devices",
-        "trainer.num_nodes",
-        "trainer.strategy",
-        "trainer.enable_progress_bar",
-    ),
-)
 
 
 def make_protocol(config: Config) -> Protocol:
@@ -71,13 +51,8 @@ def open_folder(config: Config) -> RunFolder:
         raise InputError(
             f"{folder.path} already holds a run; choose another output_dir, or add resume=true"
         )
-    before, now = flatten(folder.read_config()), flatten(config)
-    for key in sorted(before.keys() | now.keys()):
-        if before.get(key) != now.get(key) and not key.startswith(_FREE_ON_RESUME):
-            raise InputError(
-                f"cannot resume {folder.path}: it was started with {key}={before.get(key)}, "
-                f"not {now.get(key)}"
-            )
+    if change := first_change(folder.read_config(), config):
+        raise InputError(f"cannot resume {folder.path}: it was started with {change}")
     return folder
 
 

@@ -1,0 +1,51 @@
+"""Whether a folder holds the job that a config describes."""
+
+import inspect
+from contextlib import nullcontext, suppress
+from pkgutil import resolve_name
+from typing import Any
+
+from hydra import compose, initialize_config_module
+from hydra.core.global_hydra import GlobalHydra
+from omegaconf import OmegaConf
+
+from ntk2st.folder import flatten
+from ntk2st.run.config import Config
+
+# Keys that say where and how a job executes, or what is made of it afterwards.
+_FREE = (
+    *("output_dir", "resume", "logger.", "checkpoint.", "theory.", "images.download"),
+    *("images.folder", "power.memory_budget", "power.chunk", "trainer.accelerator"),
+    *("trainer.devices", "trainer.num_nodes", "trainer.strategy", "trainer.enable_progress_bar"),
+)
+
+
+def first_change(stored: Config, config: Config) -> str | None:
+    """The first setting that would make ``config`` another job, as "key=old, not new".
+
+    A key that came with a later release is not stored, and counts as having had its default.
+    """
+    before, now = flatten(stored), flatten(config)
+    for key in sorted(before.keys() | now.keys()):
+        if key.startswith(_FREE) or (key.startswith("found.") and key not in before):
+            continue
+        old = before[key] if key in before else _default(key, stored)
+        if old != now.get(key):
+            return f"{key}={old}, not {now.get(key)}"
+    return None
+
+
+def _default(key: str, stored: Config) -> Any:
+    """That of the section's ``_target_`` if it has one, or else that of the command."""
+    section, _, name = key.rpartition(".")
+    if target := flatten(stored).get(f"{section}._target_"):
+        with suppress(ImportError, AttributeError, KeyError):
+            default = inspect.signature(resolve_name(target)).parameters[name].default
+            return list(default) if isinstance(default, tuple) else default
+        return None
+    running = GlobalHydra.instance().is_initialized()
+    with nullcontext() if running else initialize_config_module("ntk2st.conf", version_base="1.3"):
+        defaults = compose(stored["command"])
+    OmegaConf.set_struct(defaults, False)
+    defaults.merge_with({"trainer": stored.get("trainer", {})})  # Other defaults refer to it.
+    return OmegaConf.select(defaults, key, throw_on_resolution_failure=False)
