@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from ntk2st.callbacks.observer import Observer
 from ntk2st.data.samples import Samples
 from ntk2st.errors import InputError, check_integer
+from ntk2st.networks.isolation import isolated
 from ntk2st.networks.scoring import as_input, as_rows
 from ntk2st.ntk.drift import drift
 from ntk2st.ntk.gradients import Gradients
@@ -30,6 +31,7 @@ class NTKDrift(Observer):
 
     reads_only_weights = True
 
+    @isolated()
     def __init__(self, probes: Any = 128, every_n_steps: int = 1) -> None:
         super().__init__(every_n_steps)
         if isinstance(probes, int | float | str):
@@ -40,6 +42,7 @@ class NTKDrift(Observer):
         self.probes = probes
         self.initial: Tensor | None = None
 
+    @isolated()
     def prepare(self, trainer: Trainer, network: nn.Module) -> None:
         if isinstance(self.probes, int):
             test = getattr(trainer.datamodule, "test", None)  # type: ignore[attr-defined]
@@ -51,6 +54,7 @@ class NTKDrift(Observer):
         if self.initial is None or trainer.global_step == 0:
             self.initial = self._kernel()
 
+    @isolated()
     def measure(self) -> dict[str, float]:
         assert self.initial is not None
         norms = drift(self._kernel(), self.initial)

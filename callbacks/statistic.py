@@ -11,6 +11,7 @@ from ntk2st import stats
 from ntk2st.callbacks.observer import Observer
 from ntk2st.data.samples import Samples
 from ntk2st.errors import InputError
+from ntk2st.networks.isolation import isolated
 from ntk2st.networks.scoring import Scorer, as_input, as_rows
 
 Pair = tuple[Any, Any]
@@ -32,6 +33,7 @@ class TwoSampleStatistics(Observer):
 
     reads_only_weights = True
 
+    @isolated()
     def __init__(
         self,
         train: Pair | None = None,
@@ -43,6 +45,7 @@ class TwoSampleStatistics(Observer):
         pairs = {"train": train, "test": test, "population": population}
         self.given = {name: _stack(name, pair) for name, pair in pairs.items() if pair is not None}
 
+    @isolated()
     def prepare(self, trainer: Trainer, network: nn.Module) -> None:
         data = trainer.datamodule  # type: ignore[attr-defined]
         found: Mapping[str, Any] = self.given or {name: getattr(data, name, None) for name in _KEYS}
@@ -52,6 +55,7 @@ class TwoSampleStatistics(Observer):
         self.scorer = Scorer(network)
         self.rows = torch.cat([as_input(network, each.rows) for each in self.samples.values()])
 
+    @isolated()
     def measure(self) -> dict[str, float]:
         everything = self.scorer(self.rows).cpu().double()
         parts = everything.split([len(samples) for samples in self.samples.values()])

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from ntk2st.callbacks.clock import Clock
 from ntk2st.errors import InputError, check_integer
 from ntk2st.module import TwoSampleData
+from ntk2st.networks.isolation import isolated
 from ntk2st.theory import Forecast, forecast, zero_time_statistic
 
 
@@ -28,6 +29,7 @@ class ZeroTimePrediction(Clock):
         self.forecast: Forecast | None = None
         self.spectrum: tuple[Tensor, Tensor] | None = None
 
+    @isolated()
     def make_forecast(self, network: nn.Module, data: TwoSampleData) -> Forecast:
         """What this callback predicts from, for an untrained network."""
         rows = data.train.joined(data.test).joined(data.population)

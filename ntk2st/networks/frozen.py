@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, jvp
 
+from ntk2st.networks.isolation import twice_differentiable
+
 
 class Linearised(nn.Module):
     """f(x; θ_0) + ∇f(x; θ_0)·δ. Training δ is kernel regression with the initial NTK of f."""
@@ -34,5 +36,6 @@ class Linearised(nn.Module):
 
         current = dict(self.initial.named_parameters())
         start = tuple(current[name] for name in self.names)
-        value, change = jvp(output, start, tuple(self.steps))[:2]
+        with twice_differentiable():
+            value, change = jvp(output, start, tuple(self.steps))[:2]
         return value + change

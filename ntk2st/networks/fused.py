@@ -25,7 +25,7 @@ def reuse_freed_memory() -> None:
     It keeps blocks up to the size of the largest that it has seen freed, and at most 32 MB. So
     free one of about that size. It is never touched, and costs nothing.
     """
-    torch.empty(30 << 20, dtype=torch.uint8)
+    torch.empty(30 << 20, dtype=torch.uint8, device="cpu")
 
 
 def inner_products(first: Tensor, second: Tensor) -> Tensor:

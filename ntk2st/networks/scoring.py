@@ -1,8 +1,6 @@
 """Evaluate a network without changing it."""
 
 import math
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from itertools import chain
 from typing import Any
 
@@ -12,7 +10,7 @@ from torch import Tensor, nn
 
 from ntk2st.errors import InputError
 from ntk2st.networks.fused import can_fuse, fused_scores, is_paired_relu, reuse_freed_memory
-from ntk2st.seeding import kept_random_state
+from ntk2st.networks.isolation import observing
 
 _CHUNK_ACTIVATIONS = 1 << 20
 
@@ -39,29 +37,32 @@ def _is_altered(module: nn.Module) -> bool:
     return any(hooks) or "forward" in vars(module)
 
 
-@contextmanager
-def observing(network: nn.Module, device: torch.device, plain: bool) -> Iterator[None]:
-    """Evaluation mode at the weights' own precision; modes and random state are put back."""
-    with ExitStack() as stack:
-        if torch.is_autocast_enabled(device.type):
-            stack.enter_context(torch.autocast(device.type, enabled=False))
-        if device.type == "cuda":  # By default cuDNN convolves with a 10-bit mantissa.
-            cudnn = torch.backends.cudnn
-            stack.enter_context(cudnn.flags(enabled=cudnn.enabled, allow_tf32=False))
-        if not plain:
-            stack.enter_context(kept_random_state(device))
-            for module in network.modules():
-                stack.callback(setattr, module, "training", module.training)
-                module.training = False
-        yield
+def check_real(values: Any, name: str) -> None:
+    """Refuse sparse and complex arrays, of torch, NumPy or SciPy."""
+    if isinstance(values, Tensor) and values.layout != torch.strided:
+        raise TypeError(f"{name} is sparse; pass {name}.to_dense(), in parts if that is too large")
+    if hasattr(values, "tocsr"):
+        raise TypeError(f"{name} is sparse; pass {name}.toarray(), in parts if that is too large")
+    in_numpy = isinstance(values, np.ndarray) and np.iscomplexobj(values)
+    if in_numpy or (isinstance(values, Tensor) and values.is_complex()):
+        raise InputError(
+            f"{name} holds complex numbers; pass the real and imaginary parts as columns of "
+            "their own, as torch.view_as_real does"
+        )
 
 
 def as_rows(rows: Any, name: str) -> Tensor:
     """A user's rows as a tensor, in the dtype and shape that they came in."""
+    check_real(rows, name)
     try:
-        tensor = rows.detach() if isinstance(rows, Tensor) else torch.tensor(np.array(rows))
+        tensor = (
+            rows.detach()
+            if isinstance(rows, Tensor)
+            else torch.tensor(np.array(rows), device="cpu")
+        )
     except (TypeError, ValueError) as error:
         raise TypeError(f"{name} must be an array of numbers: {error}") from None
+    check_real(tensor, name)
     if tensor.ndim == 0 or len(tensor) == 0:
         raise InputError(f"{name} has no rows")
     if not math.isfinite(tensor.sum()) and not tensor.isfinite().all():  # The sum is quicker.
@@ -71,6 +72,7 @@ def as_rows(rows: Any, name: str) -> Tensor:
 
 def as_input(network: nn.Module, rows: Tensor) -> Tensor:
     """The rows on the network's device and, unless they may be indices, in its dtype."""
+    check_real(rows, "rows")
     tensors = chain(network.parameters(), network.buffers())
     like = next((tensor for tensor in tensors if tensor.is_floating_point()), rows)
     numbers = rows.is_floating_point() or is_plain(network)

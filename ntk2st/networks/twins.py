@@ -7,6 +7,7 @@ from copy import deepcopy
 from torch import Tensor, nn
 
 from ntk2st.errors import InputError
+from ntk2st.networks.isolation import isolated
 from ntk2st.networks.scoring import is_plain
 from ntk2st.seeding import kept_random_state
 
@@ -28,6 +29,7 @@ class Antisymmetric(nn.Module):
         return (plus - self.minus(rows)) / math.sqrt(2)
 
 
+@isolated()
 def antisymmetric(module: nn.Module) -> nn.Module:
     """Make (f − f′)/√2 from two separately trained copies of ``module``.
 

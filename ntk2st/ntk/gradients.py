@@ -5,12 +5,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from copy import deepcopy
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ntk2st.errors import InputError
 from ntk2st.networks.fused import reuse_freed_memory
-from ntk2st.networks.scoring import is_plain, observing, one_per_row
+from ntk2st.networks.isolation import observing
+from ntk2st.networks.scoring import is_plain, one_per_row
 from ntk2st.networks.shallow import is_shallow
 from ntk2st.ntk.factored import factored, shallow_features
 from ntk2st.ntk.features import Features, Layout, LayoutMismatch
@@ -33,7 +35,7 @@ class Gradients:
         if not isinstance(network, nn.Module):
             raise TypeError(f"net must be a torch.nn.Module, got {type(network).__name__}")
         parameters = list(network.parameters())
-        if any(parameter.is_inference() for parameter in parameters):
+        if any(tensor.is_inference() for tensor in (*parameters, *network.buffers())):
             with torch.inference_mode(False):
                 network = deepcopy(network)
             parameters = list(network.parameters())
@@ -44,12 +46,13 @@ class Gradients:
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
         if not self.parameters:
             raise InputError("the network has no trainable parameter, so it has no kernel")
+        _refuse_complex_weights(network)
         if not self.plain:
             _refuse_batch_statistics(network)
 
     def __call__(self, rows: Tensor) -> Features:
-        """The gradients on rows that went through `as_input`."""
-        if self.shallow and rows.ndim == 2 and not torch.is_autocast_enabled(rows.device.type):
+        """The gradients on rows that went through `as_input`. Call it inside `isolated`."""
+        if self.shallow and rows.ndim == 2:
             return shallow_features(self.network, rows)
         with self.differentiating(rows.device):
             if self.plain and self.may_factor:
@@ -75,8 +78,8 @@ class Gradients:
             _refuse_dependent_rows(network, parameters, rows)
             self._unchecked = len(rows) < 2
         scores = one_per_row(network(rows.clone()), len(rows))
-        weights = torch.randn(len(rows), generator=torch.Generator().manual_seed(0))
-        weights = weights.to(parameters[0])
+        weights = torch.from_numpy(np.random.default_rng(0).normal(size=len(rows)))
+        weights = weights.to(parameters[0].dtype).to(parameters[0].device)
         expected = gradient((scores * weights).sum(), parameters)
 
         if self.may_factor:
@@ -101,6 +104,15 @@ def _close(actual: list[Tensor], expected: list[Tensor], slack: float = 0.0) -> 
     error = sum((a - b).norm() for a, b in zip(actual, expected, strict=True))
     slack = max(slack, 100 * torch.finfo(expected[0].dtype).eps)
     return bool(error <= slack * sum(part.norm() for part in expected))
+
+
+def _refuse_complex_weights(network: nn.Module) -> None:
+    for name, parameter in network.named_parameters():
+        if parameter.requires_grad and parameter.is_complex():
+            raise InputError(
+                f"parameter {name!r} is complex, and the kernel is that of real weights; store "
+                "its two parts as real numbers, and call torch.view_as_complex in forward"
+            )
 
 
 def _refuse_batch_statistics(network: nn.Module) -> None:

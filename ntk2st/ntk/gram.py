@@ -4,12 +4,14 @@ from contextlib import suppress
 
 from torch import Tensor, nn
 
+from ntk2st.networks.isolation import isolated
 from ntk2st.networks.scoring import as_input, as_rows
 from ntk2st.ntk.budget import DEFAULT_BUDGET, Plan, plan
 from ntk2st.ntk.features import LayoutMismatch
 from ntk2st.ntk.gradients import Gradients
 
 
+@isolated()
 def empirical_ntk(
     net: nn.Module, x1: Tensor, x2: Tensor | None = None, *, memory_budget: float = DEFAULT_BUDGET
 ) -> Tensor:
@@ -23,7 +25,8 @@ def empirical_ntk(
             in evaluation mode, and left as it was. Frozen parameters do not count.
         x1: Rows ``(n, ...)``.
         x2: Rows ``(m, ...)``; ``x1`` if left out.
-        memory_budget: Bytes to work in, besides the network, the rows and the result.
+        memory_budget: Bytes to work in, besides the rows, the result and the network, which
+            is held twice if it has layers that might change themselves.
 
     Returns:
         K[i, j] = ∇f(x1[i])·∇f(x2[j]), ``(n, m)``, in the network's dtype and on its device.
@@ -46,6 +49,7 @@ class Gram:
         self.gradients, self.budget = gradients, budget
         self.plan = plan(gradients, rows, budget)
 
+    @isolated()
     def __call__(self, first: Tensor, second: Tensor | None = None) -> Tensor:
         """The kernel between two sets of rows, or of the first with itself."""
         with suppress(LayoutMismatch):

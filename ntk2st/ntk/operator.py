@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from ntk2st.errors import InputError, check_integer
-from ntk2st.networks.scoring import as_input, as_rows
+from ntk2st.networks.isolation import isolated
+from ntk2st.networks.scoring import as_input, as_rows, check_real
 from ntk2st.ntk.budget import DEFAULT_BUDGET, plan
 from ntk2st.ntk.features import Features, LayoutMismatch
 from ntk2st.ntk.gradients import Gradients
@@ -33,6 +34,7 @@ class NTKOperator:
         [5.0, 8.0]
     """
 
+    @isolated()
     def __init__(
         self,
         net: nn.Module,
@@ -52,8 +54,10 @@ class NTKOperator:
     def __len__(self) -> int:
         return len(self._rows)
 
+    @isolated()
     def __matmul__(self, vectors: Tensor) -> Tensor:
         """The product with a vector ``(n,)`` or with the columns of a matrix ``(n, k)``."""
+        check_real(vectors, "vectors")
         if vectors.ndim not in (1, 2) or len(vectors) != len(self):
             raise InputError(f"the operator has {len(self)} rows, got {tuple(vectors.shape)}")
         if vectors.ndim == 2:
@@ -61,11 +65,13 @@ class NTKOperator:
         scaled = self._root * vectors.detach().to(self._root)
         return self._root * self._rerouting(lambda: self._product(scaled))
 
+    @isolated()
     def diagonal(self) -> Tensor:
         """The diagonal ``(n,)``: each row's weight times the squared length of its gradient."""
         lengths = self._rerouting(lambda: torch.cat([each.diagonal() for each in self._chunks()]))
         return self._root.square() * lengths
 
+    @isolated()
     def eigenpairs(self, k: int) -> tuple[Tensor, Tensor]:
         """The ``k`` largest eigenvalues, descending, and their vectors ``(n, k)``, in float64.
 

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from ntk2st.networks.isolation import isolated, twice_differentiable
 from ntk2st.networks.scoring import as_input, as_rows
 from ntk2st.ntk import NTKOperator
 from ntk2st.ntk.gradients import Gradients
@@ -29,6 +30,7 @@ def gradient_norm(network: nn.Module, rows: Tensor) -> float:
     return NTKOperator(network, rows).diagonal().max().sqrt().item()
 
 
+@isolated()
 def hessian_norm(network: nn.Module, rows: Tensor) -> float:
     """L2, the largest operator norm of ∇²f(x; θ) over the rows, by Lanczos iteration.
 
@@ -36,7 +38,7 @@ def hessian_norm(network: nn.Module, rows: Tensor) -> float:
     whatever autograd's Hessian says.
     """
     rows, gradients = as_input(network, as_rows(rows, "rows")), Gradients(network)
-    with gradients.differentiating(rows.device):
+    with gradients.differentiating(rows.device), twice_differentiable():
         with _Kinks() as kinks:
             gradients.network(rows[:1].clone())
         return math.inf if kinks.found else max(_one_row(gradients, row) for row in rows)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ntk2st.errors import InputError, check_between
+from ntk2st.networks.isolation import isolated
 from ntk2st.theory.dynamics import as_float64, per_mode, zero_time_statistic
 
 
@@ -73,9 +74,11 @@ def crossing_time(eigenvalues: Tensor, energies: Tensor, epsilon: float) -> floa
     return min(max(root, lower), upper)
 
 
+@isolated()
 def first_crossing(times: Tensor, statistics: Tensor, epsilon: float) -> Tensor:
     """When each measured curve ``(..., steps)`` first reaches ``epsilon``; infinite if never."""
-    reached = torch.as_tensor(statistics) >= epsilon
+    dtype = statistics.dtype if isinstance(statistics, Tensor) else torch.float64
+    reached = torch.as_tensor(statistics, dtype=dtype) >= epsilon
     return torch.where(reached, as_float64(times, "times"), math.inf).amin(-1)
 
 

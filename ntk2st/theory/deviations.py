@@ -14,7 +14,9 @@ import torch
 from torch import Tensor, nn
 
 from ntk2st.errors import check_between, check_integer
+from ntk2st.networks.isolation import isolated
 from ntk2st.networks.scoring import as_input, one_per_row, score
+from ntk2st.ntk.gradients import Gradients
 from ntk2st.ntk.jacobian import gradient
 from ntk2st.theory.lazy import Bounded, Smoothness, derivative_along
 from ntk2st.training import check_stable
@@ -43,16 +45,18 @@ class Trajectory(NamedTuple):
     pulls: Tensor
 
 
+@isolated()
 def regress(
     network: nn.Module, train: Labelled, reference: Labelled, step_size: float, steps: int
 ) -> Trajectory:
     """Train a float64 network in place, by full-batch gradient descent on ½·mean (f − f*)²."""
     check_between("step_size", step_size, 0)
     check_integer("steps", steps, 1)
-    parameters = [part for part in network.parameters() if part.requires_grad]
+    gradients = Gradients(network)  # With a copy, if the network was made in inference mode.
+    given, network, parameters = network, gradients.network, gradients.parameters
     rows, records = as_input(network, train.rows), []
     for step in range(steps + 1):
-        residuals = one_per_row(network(rows), len(rows)) - train.targets
+        residuals = one_per_row(network(rows.clone()), len(rows)) - train.targets
         loss = residuals.square().mean() / 2
         check_stable(loss.item(), step)
         slopes = gradient(loss, parameters)
@@ -62,6 +66,9 @@ def regress(
         if step < steps:
             for part, slope in zip(parameters, slopes, strict=True):
                 part.detach().sub_(slope, alpha=step_size)
+    if given is not network:
+        with torch.inference_mode():
+            given.load_state_dict(network.state_dict())
     times = step_size * torch.arange(steps + 1, dtype=torch.float64)
     return Trajectory(times, *map(torch.stack, zip(*records, strict=True)))
 
@@ -144,6 +151,7 @@ class DampedDeviations:
         return -torch.expm1(-torch.outer(times, rates)) / rates
 
 
+@isolated()
 def damped_deviations(trajectory: Trajectory, kernel: Tensor) -> DampedDeviations:
     """Compare a trajectory with the flow of K, given on the reference rows as ``(N, N)``."""
     size = len(kernel)
@@ -155,6 +163,7 @@ def damped_deviations(trajectory: Trajectory, kernel: Tensor) -> DampedDeviation
     return DampedDeviations(trajectory.times, eigenvalues, coefficients, forcing)
 
 
+@isolated()
 def kernel_deviation(
     trajectory: Trajectory,
     cross: Tensor,
@@ -181,6 +190,7 @@ def kernel_deviation(
     return Bounded(_largest_norm(_sampled(trajectory, cross) - trajectory.pulls), bound)
 
 
+@isolated()
 def sampling_deviation(
     trajectory: Trajectory,
     kernel: Tensor,

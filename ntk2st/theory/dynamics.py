@@ -10,12 +10,15 @@ import torch
 from torch import Tensor
 
 from ntk2st.errors import InputError
+from ntk2st.networks.isolation import isolated
+from ntk2st.networks.scoring import check_real
 
 _NEGLIGIBLE = 1e-12  # Relative to the largest eigenvalue.
 
 
 def as_float64(values: Any, name: str) -> Tensor:
     """Numbers, a list, an array or a tensor as a float64 tensor on the CPU, without NaN."""
+    check_real(values, name)
     if not isinstance(values, Tensor):
         values = torch.from_numpy(np.array(values, dtype=float))
     tensor: Tensor = values.detach().cpu().double()
@@ -35,11 +38,12 @@ def per_mode(eigenvalues: Any, values: Any, name: str) -> tuple[Tensor, Tensor]:
     return spectrum, others
 
 
-def learned(eigenvalues: Tensor, t: Tensor | float, lr: float | None = None) -> Tensor:
+def learned(eigenvalues: Tensor, t: Tensor | float, lr: Tensor | float | None = None) -> Tensor:
     """How much of each mode is learned by each time, ``(*t.shape, modes)``.
 
     That is 1 − exp(−tλ) for gradient flow, and 1 − (1 − ηλ)^(t/η) for full-batch steps of size
-    η = ``lr``. A mode whose eigenvalue is not positive is never learned.
+    η = ``lr``. Given the rate of each step, it is 1 − Π(1 − η_k λ) over the steps that come
+    nearest to t. A mode whose eigenvalue is not positive is never learned.
     """
     times = as_float64(t, "t")[..., None]
     if (times < 0).any():
@@ -47,8 +51,13 @@ def learned(eigenvalues: Tensor, t: Tensor | float, lr: float | None = None) -> 
     if lr is None:
         # 1 − exp(−x) loses every digit at the small x where detection happens.
         share = -torch.expm1(-times * eigenvalues)
+    elif (rates := as_float64(lr, "lr")).ndim == 0:
+        share = 1 - (1 - rates * eigenvalues) ** (times / rates).round()
     else:
-        share = 1 - (1 - lr * eigenvalues) ** (times / lr).round()
+        left = torch.ones_like(times * eigenvalues)
+        for rate, middle in zip(rates, rates.cumsum(0) - rates / 2, strict=True):
+            left *= (1 - rate * eigenvalues).where(middle < times, 1.0)
+        share = 1 - left
     return share.where(eigenvalues > 0, 0.0)
 
 
@@ -110,6 +119,7 @@ class Spectrum(NamedTuple):
         return self.coefficients.square()
 
 
+@isolated()
 def weighted_spectrum(gram: Tensor, labels: Tensor) -> Spectrum:
     """The eigenpairs of A = DGD, with D² the rows' mass under p + q. Derived in this project.
 
@@ -139,8 +149,13 @@ class FrozenPrediction(NamedTuple):
     t_train: Tensor
 
 
+@isolated()
 def frozen_kernel_prediction(
-    gram: Tensor, labels: Tensor, cross_gram: Tensor, t: Tensor | float, lr: float | None = None
+    gram: Tensor,
+    labels: Tensor,
+    cross_gram: Tensor,
+    t: Tensor | float,
+    lr: Tensor | float | None = None,
 ) -> FrozenPrediction:
     """What training on this very sample would give if the kernel never moved. Derived here.
 
@@ -149,7 +164,7 @@ def frozen_kernel_prediction(
         labels: Their labels, ±1.
         cross_gram: K_0 between new rows and the training rows, ``(m, n)``.
         t: A time, or a tensor of times.
-        lr: The size of the full-batch steps; gradient flow if left out.
+        lr: The size of the full-batch steps, or of each ``(steps,)``; gradient flow if left out.
     """
     spectrum = weighted_spectrum(gram, labels)
     share = learned(spectrum.eigenvalues, t, lr)

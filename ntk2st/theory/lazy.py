@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from ntk2st.errors import InputError, check_integer
+from ntk2st.networks.isolation import isolated, twice_differentiable
 from ntk2st.networks.scoring import as_input, score
 from ntk2st.ntk import empirical_ntk
 from ntk2st.ntk.gradients import Gradients
@@ -35,6 +36,7 @@ class Smoothness(NamedTuple):
     radius: float
 
 
+@isolated()
 def smoothness(initial: nn.Module, moved: nn.Module, rows: Tensor, points: int = 3) -> Smoothness:
     """B and H_max over the rows, at evenly spaced ``points`` of the segment from θ₀ to θ.
 
@@ -60,6 +62,7 @@ def scaling_exponent(sizes: Sequence[float], values: Sequence[float]) -> float:
     return float(np.polyfit(np.log(sizes), np.log(values), 1)[0])
 
 
+@isolated()
 def weight_norm_bound(initial: nn.Module) -> Bounded:
     """Lemma B.2: ‖W‖_op/√m ≤ 2√c + 1 with high probability, for N(0, 1) hidden weights W.
 
@@ -75,6 +78,7 @@ def weight_norm_bound(initial: nn.Module) -> Bounded:
     return Bounded(norm / math.sqrt(smallest), 2 * math.sqrt(largest / smallest) + 1)
 
 
+@isolated()
 def kernel_change_bound(
     initial: nn.Module, moved: nn.Module, rows: Tensor, constants: Smoothness
 ) -> Bounded:
@@ -84,6 +88,7 @@ def kernel_change_bound(
     return Bounded(change.abs().max().item(), bound)
 
 
+@isolated()
 def travel_bound(initial: nn.Module, moved: nn.Module, residuals: Tensor, time: float) -> Bounded:
     """Lemma B.6: ‖θ_t − θ₀‖ ≤ √(t/2)·rms(r₀) under gradient flow on ½·mean r².
 
@@ -96,6 +101,7 @@ def travel_bound(initial: nn.Module, moved: nn.Module, residuals: Tensor, time: 
     return Bounded(distance(initial, moved), math.sqrt(time / 2 * residuals.square().mean().item()))
 
 
+@isolated()
 def linearisation_bound(
     initial: nn.Module, moved: nn.Module, rows: Tensor, constants: Smoothness
 ) -> Bounded:
@@ -108,6 +114,7 @@ def linearisation_bound(
     return Bounded(error, constants.radius**2 * constants.hessian / 2)
 
 
+@isolated()
 def rademacher_bounds(
     gram: Tensor, radius: float, generator: np.random.Generator, draws: int = 2000
 ) -> tuple[Bounded, Bounded]:
@@ -133,10 +140,11 @@ def distance(initial: nn.Module, moved: nn.Module) -> float:
     return math.hypot(*(part.norm().item() for part in _displacement(initial, moved)))
 
 
+@isolated()
 def derivative_along(network: nn.Module, rows: Tensor, direction: Sequence[Tensor]) -> Tensor:
     """∇f(x)·v on each row, ``(n,)``, for v given as one tensor for each trainable parameter."""
     gradients, rows = Gradients(network), as_input(network, rows)
-    with gradients.differentiating(rows.device):
+    with gradients.differentiating(rows.device), twice_differentiable():
         scores = gradients.network(rows.clone()).flatten()
         # Jᵀu is linear in u, so its derivative in u gives Jv without forming J.
         dummy = torch.zeros_like(scores, requires_grad=True)
@@ -149,7 +157,7 @@ def derivative_along(network: nn.Module, rows: Tensor, direction: Sequence[Tenso
 
 def _displacement(initial: nn.Module, moved: nn.Module) -> list[Tensor]:
     pairs = zip(initial.parameters(), moved.parameters(), strict=True)
-    return [(end - start).detach() for start, end in pairs if start.requires_grad]
+    return [end.detach() - start.detach() for start, end in pairs if start.requires_grad]
 
 
 def _between(initial: nn.Module, moved: nn.Module, share: float) -> nn.Module:

@@ -9,9 +9,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ntk2st.errors import InputError, check_integer
+from ntk2st.networks.isolation import isolated
+from ntk2st.networks.scoring import as_rows
 from ntk2st.ntk import empirical_ntk
 
 
+@isolated()
 def softplus_limit(rows: Tensor, nodes: int = 64) -> Tensor:
     """K∞ of `ntk2st.networks.shallow_softplus`, by Gauss–Hermite quadrature. Derived here.
 
@@ -33,7 +36,7 @@ def softplus_limit(rows: Tensor, nodes: int = 64) -> Tensor:
     check_integer("nodes", nodes, 2, 2000)
     points, weights = map(torch.from_numpy, roots_hermitenorm(nodes))
     weights = weights / math.sqrt(2 * math.pi)
-    flat = rows.double().reshape(len(rows), -1)
+    flat = as_rows(rows, "rows").double().reshape(len(rows), -1)
     covariance = flat @ flat.T + 1
     kernel = torch.empty_like(covariance)
     for i, j in zip(*np.triu_indices(len(rows)), strict=True):
@@ -53,7 +56,7 @@ def average_kernel(networks: Iterable[nn.Module], x1: Tensor, x2: Tensor | None 
 
     The rows are as for `ntk2st.empirical_ntk`. One network is held at a time.
     """
-    total, count = torch.zeros((), dtype=torch.float64), 0
+    total, count = torch.zeros((), dtype=torch.float64, device="cpu"), 0
     for network in networks:
         total, count = total + empirical_ntk(network, x1, x2).double(), count + 1
     if not count:
@@ -61,6 +64,7 @@ def average_kernel(networks: Iterable[nn.Module], x1: Tensor, x2: Tensor | None 
     return total / count
 
 
+@isolated()
 def squared_kernel_distance(first: Tensor, second: Tensor) -> float:
     """An unbiased estimate of ‖K − K′‖² in L²(ρ⊗ρ), from Gram matrices ``(n, n)`` on one sample.
 

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from ntk2st.data.samples import Samples
+from ntk2st.networks.isolation import isolated
+from ntk2st.networks.scoring import check_real
 from ntk2st.ntk import empirical_ntk
 from ntk2st.theory.dynamics import positive_eigenpairs, weighted_spectrum
 
@@ -25,10 +27,12 @@ class Eigenfunctions:
     landmarks: Tensor
     weights: Tensor
 
+    @isolated()
     def __call__(self, rows: Tensor) -> Tensor:
         """Their values on some rows, ``(n, modes)``."""
         return empirical_ntk(self.network, rows, self.landmarks) @ self.weights
 
+    @isolated()
     def project(self, samples: Samples, values: Tensor | None = None) -> Tensor:
         """⟨u_ℓ, g⟩ on these samples, for g given by its values ``(n,)``, or else the labels."""
         weighted = samples.measure * (samples.labels if values is None else values)
@@ -57,6 +61,7 @@ class Forecast:
     energy_error: float
 
 
+@isolated()
 def forecast(
     network: nn.Module, samples: Samples, *, landmarks: int = 1536, modes: int = 1000
 ) -> Forecast:
@@ -72,6 +77,7 @@ def forecast(
             no more rows than that, or a kernel of no higher rank, nothing is lost.
         modes: The most to keep. The trailing ones are noise, so never over a quarter of the rows.
     """
+    check_real(samples.rows, "samples.rows")
     shuffle = torch.Generator().manual_seed(0)  # The first rows of a sorted sample are no sample.
     x, y = (rows[torch.randperm(len(rows), generator=shuffle)] for rows in (samples.x, samples.y))
     network, samples = deepcopy(network).cpu().double(), Samples.of(x, y).head(_MAX_ROWS)

@@ -13,6 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ntk2st.networks.isolation import isolated
+from ntk2st.theory.dynamics import as_float64
+
 
 class Posteriori(NamedTuple):
     """The network beside the frozen kernel at each step from 0; every field is ``(steps + 1,)``.
@@ -36,47 +39,52 @@ class Posteriori(NamedTuple):
     frozen_norm: Tensor
 
 
+@isolated()
 def a_posteriori_bound(
     trajectory: Iterable[tuple[Tensor, float]],
     kernel: Callable[[Tensor], Tensor],
     test_direction: Tensor,
-    lr: float,
+    lr: Tensor | float,
     top_eigenvalue: float,
 ) -> Posteriori:
     """Bound the gap between a real run and full-batch descent with the frozen kernel.
 
     Each step's defect d_k = r_{k+1} − (I − ηA)r_k is measured, and carried forward by the frozen
     dynamics. That is exact for any activation, batch size or optimiser. If ηλ_1 > 2 the frozen
-    dynamics diverge, and the bounds, though still true, grow with them.
+    dynamics diverge, and the bounds, though still true, grow with them. Once the rate has
+    changed, the bound on T_train is the looser ‖b‖ times that on the residual.
 
     Args:
         trajectory: The residual r_k and T_test at each step, from a network that starts at zero.
         kernel: Multiplies a vector by A.
         test_direction: g.
-        lr: η.
+        lr: η, or that of each step ``(steps,)``.
         top_eigenvalue: λ_1, the norm of A.
     """
-    growth = max(1.0, lr * top_eigenvalue - 1)
+    rates = as_float64(lr, "lr")
     states = iter(trajectory)
     residual, test = next(states)
     labels = frozen = residual
     frozen_test = test_bound = residual_bound = 0.0
-    defects, rows = [], []
+    defects: list[float] = []
+    rows = []
     while True:
         norms = ((residual - frozen).norm(), residual_bound, residual.norm(), frozen.norm())
         statistics = (labels @ (labels - residual), labels @ (labels - frozen), test, frozen_test)
         rows.append([float(value) for value in (*statistics, test_bound, *norms)])
         if (state := next(states, None)) is None:
             break
+        lr = float(rates[len(defects)] if rates.ndim else rates)
         defects.append(float((state[0] - residual + lr * kernel(residual)).norm()))
         slip = state[1] - test - lr * float(test_direction @ residual)
         test_bound += abs(slip) + lr * float(test_direction.norm()) * residual_bound
-        residual_bound = growth * residual_bound + defects[-1]
+        residual_bound = max(1.0, lr * top_eigenvalue - 1) * residual_bound + defects[-1]
         frozen_test += lr * float(test_direction @ frozen)
         frozen = frozen - lr * kernel(frozen)
         residual, test = state
     columns = torch.tensor(rows, dtype=torch.float64).T
-    train_bound = _carried(torch.tensor([*defects, math.nan], dtype=torch.float64), columns[-1])
+    padded = torch.tensor([*defects, math.nan], dtype=torch.float64)
+    train_bound = _on_train(padded, columns[-1], columns[-3], rates)
     return Posteriori(columns[0], columns[1], train_bound, *columns[2:])
 
 
@@ -88,8 +96,9 @@ class DriftBound(NamedTuple):
     test: Tensor
 
 
+@isolated()
 def drift_bound(
-    run: Posteriori, drifts: Tensor, test_drifts: Tensor, test_norm: float, lr: float
+    run: Posteriori, drifts: Tensor, test_drifts: Tensor, test_norm: float, lr: Tensor | float
 ) -> DriftBound:
     """The same gaps, bounded by the kernel's drift, which shows their cause.
 
@@ -101,12 +110,25 @@ def drift_bound(
         drifts: ‖A_k − A‖ in operator norm, at each step.
         test_drifts: ‖g_k − g‖ at each step.
         test_norm: ‖g‖.
-        lr: η.
+        lr: As for `a_posteriori_bound`.
     """
+    rates = as_float64(lr, "lr")
+    lr = torch.cat([rates, rates.new_zeros(1)]) if rates.ndim else rates
     defects, ones = lr * drifts * run.residual_norm, torch.ones_like(drifts)
     residual = _carried(defects, ones)
     test = _carried(lr * (test_drifts * run.residual_norm + test_norm * residual), ones)
-    return DriftBound(residual, _carried(defects, run.frozen_norm), test)
+    return DriftBound(residual, _on_train(defects, run.frozen_norm, residual, rates), test)
+
+
+def _on_train(
+    defects: Tensor, frozen_norm: Tensor, residual_bound: Tensor, rates: Tensor
+) -> Tensor:
+    """The bound on T_train's gap. Only at one rate does a defect decay as the labels did."""
+    bound = _carried(defects, frozen_norm)
+    if rates.ndim:
+        steady = 1 + int((rates == rates[:1]).cumprod(0).sum())
+        bound[steady:] = frozen_norm[0] * residual_bound[steady:]
+    return bound
 
 
 def _carried(defects: Tensor, decay: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ntk2st.errors import InputError, check_between, check_choice
+from ntk2st.networks.isolation import isolated
 
 Value = TypeVar("Value", float, Tensor)
 
@@ -103,6 +104,7 @@ def _half_axes(eigenvalues: Tensor, radius: float, epsilon: float) -> Tensor:
     return radius / epsilon * _spectrum(eigenvalues).sqrt()
 
 
+@isolated()
 def _spectrum(eigenvalues: Tensor) -> Tensor:
     spectrum = torch.as_tensor(eigenvalues, dtype=torch.float64)
     if spectrum.ndim != 1 or not (spectrum.isfinite() & (spectrum >= 0)).all():

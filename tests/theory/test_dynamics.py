@@ -191,3 +191,13 @@ def test_forecast_is_not_misled_by_sorted_rows():
     x, y = torch.randn(200, 1), torch.randn(1500, 1).sort(0).values
     found = theory.forecast(PairedMLP([1], 16), Samples.of(x, y))
     assert found.energies.sum().abs() < 3 * found.energy_error < 0.2
+
+
+def test_the_frozen_kernel_follows_a_rate_for_each_step():
+    rows = torch.randn(4, 3, dtype=torch.float64)
+    gram, labels = rows @ rows.T, torch.tensor([1.0, 1, -1, -1], dtype=torch.float64)
+    rates, outputs = [0.1, 0.0, 0.3, 0.02], [0 * labels]
+    for rate in rates:
+        outputs.append(outputs[-1] + rate * gram @ (labels - outputs[-1]) / 2)
+    found = theory.frozen_kernel_prediction(gram, labels, gram, [0, 0.1, 0.1, 0.4, 0.42], rates)
+    torch.testing.assert_close(found.prediction, torch.stack(outputs))

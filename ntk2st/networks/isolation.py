@@ -1,0 +1,100 @@
+"""Keep the caller's settings out of a measurement, and the measurement out of the network."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from ntk2st.seeding import kept_random_state
+
+_CALLERS_DEVICE: ContextVar[torch.device | None] = ContextVar("callers_device", default=None)
+
+
+@contextmanager
+def isolated() -> Iterator[None]:
+    """Torch as it starts: gradients on, no autocast, and new tensors on the CPU.
+
+    It also serves as a decorator. The default dtype is shared by all threads, so it is left
+    alone, and the code inside must not depend on it.
+    """
+    with ExitStack() as stack:
+        if torch.is_inference_mode_enabled():
+            stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.enable_grad())
+        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps", "xpu")):
+            stack.enter_context(torch.autocast(kind, enabled=False))
+        if (device := torch.get_default_device()).type != "cpu":
+            stack.callback(_CALLERS_DEVICE.reset, _CALLERS_DEVICE.set(device))
+            stack.enter_context(torch.device("cpu"))
+        yield
+
+
+@contextmanager
+def observing(network: nn.Module, device: torch.device, plain: bool) -> Iterator[None]:
+    """Evaluation mode at the weights' own precision. The network and random state are put back."""
+    with ExitStack() as stack:
+        if torch.is_autocast_enabled(device.type):
+            stack.enter_context(torch.autocast(device.type, enabled=False))
+        if device.type == "cuda":  # By default cuDNN convolves with a 10-bit mantissa.
+            cudnn = torch.backends.cudnn
+            stack.enter_context(cudnn.flags(enabled=cudnn.enabled, allow_tf32=False))
+        if not plain:
+            if _CALLERS_DEVICE.get() is not None:  # Its forward may count on a default device.
+                stack.enter_context(device)
+            stack.enter_context(kept_random_state(device))
+            stack.enter_context(_kept_state(network))
+            for module in network.modules():
+                stack.callback(setattr, module, "training", module.training)
+                module.training = False
+        yield
+
+
+@contextmanager
+def twice_differentiable() -> Iterator[None]:
+    """Attention by its formula: the fused kernels have no second or forward-mode derivative."""
+    fast = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        with sdpa_kernel(SDPBackend.MATH):
+            yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(fast)
+
+
+@contextmanager
+def _kept_state(network: nn.Module) -> Iterator[None]:
+    """Undo what a forward pass does to its own module, as ``Embedding(max_norm=1)`` does."""
+    tensors = list(chain(network.parameters(), network.buffers()))
+    if any(map(nn.parameter.is_lazy, tensors)):  # This pass is the one that creates its weights.
+        yield
+        return
+    # Attributes go back with the buffers, since one may say what a buffer holds.
+    tables: list[tuple[dict[str, Any], dict[str, Any]]] = [
+        (table, dict(table))
+        for module in network.modules()
+        for table in (vars(module), module._parameters, module._buffers)
+        if isinstance(table, dict)
+    ]
+    values = [(each, each.data, each.data.clone()) for each in tensors if _is_dense(each)]
+    try:
+        yield
+    finally:
+        for table, entries in tables:
+            for name in table.keys() - entries.keys():
+                del table[name]
+            table.update(entries)
+        for tensor, storage, saved in values:
+            with torch.inference_mode(tensor.is_inference()):
+                if not storage.equal(saved):
+                    storage.copy_(saved)
+                if tensor.data_ptr() != storage.data_ptr() or tensor.shape != storage.shape:
+                    tensor.data = storage
+
+
+def _is_dense(tensor: Tensor) -> bool:
+    return tensor.layout == torch.strided and not tensor.is_meta
