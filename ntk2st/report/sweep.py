@@ -51,8 +51,9 @@ def sweep_page(jobs: Sequence[RunFolder]) -> tuple[Page, pd.DataFrame]:
         "Means over seeds, with 95% intervals. A run with no verdict diverged or has not finished, "
         "and is left out of them."
     )
+    shown = _in_words(table) if commands == {"train"} else table
     panels = [
-        Panel("By setting", caption, table=table_of(table.to_dict("list")), wide=True),
+        Panel("By setting", caption, table=table_of(shown.to_dict("list")), wide=True),
         *plots,
     ]
     summary = f"The jobs differ in {', '.join(varied) or 'their seeds alone'}."
@@ -86,6 +87,15 @@ def _runs(groups: Groups) -> tuple[pd.DataFrame, list[Panel]]:
         for key, name in names.items()
     ]
     return pd.DataFrame(rows), [panel for panel in plots if panel.figure]
+
+
+def _in_words(table: pd.DataFrame) -> pd.DataFrame:
+    """The table of runs for the page, where a share beside counts would read as a count."""
+    verdicts = table["runs"] - table["no verdict"]
+    counts = (table["rejected"].fillna(0) * verdicts).round()
+    rejected = [f"{count:,.0f} of {total:,}" for count, total in zip(counts, verdicts, strict=True)]
+    names = {"rejected low": "share rejected, low", "rejected high": "share rejected, high"}
+    return table.assign(rejected=rejected).rename(columns=names)
 
 
 def _studies(groups: Groups) -> tuple[pd.DataFrame, list[Panel]]:
@@ -139,7 +149,8 @@ def _plot(curves: dict[str, list[pd.Series]], x_label: str, name: str) -> Panel:
     figure, axes = canvas(x_label, name)
     for label, series in list(curves.items())[:_MAX_CURVES]:
         if series:
-            frame = pd.concat(series, axis=1).dropna()
+            # A skipped step repeats a time.
+            frame = pd.concat([each.groupby(level=0).last() for each in series], axis=1).dropna()
             band(axes, frame.index, *_interval(frame), label)
     legend(axes, columns=2 if max(map(len, curves)) < 26 else 1)
     caption = "The mean over the seeds that finished, with its 95% interval."
