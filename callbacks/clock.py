@@ -1,41 +1,100 @@
 """Training time."""
 
+import math
 from typing import Any
 
+import torch
 from pytorch_lightning import LightningModule, Trainer
-from torch import nn
+from torch import Tensor, nn
 from torch.optim import Optimizer
+from torch.utils.hooks import RemovableHandle
 
-from ntk2st.callbacks.observer import Observer
+from ntk2st.callbacks.observer import Observer, observers_of
 
 
 class Clock(Observer):
-    """Log ``step``, the updates made, and ``time``, the sum of their learning rates."""
+    """Log ``step``, the updates made, and ``time``, the sum of their learning rates.
+
+    A step's rate is that of the first parameter group as the optimiser applies it, and 0 if the
+    optimiser does not, as when ``16-mixed`` finds an overflow.
+    """
 
     def __init__(self, every_n_steps: int = 1) -> None:
         super().__init__(every_n_steps)
         # The time at the last change of rate, so that a constant rate adds up without rounding.
         self.since = {"step": 0, "time": 0.0, "rate": 0.0}
+        self._earlier: list[tuple[float, float]] = []  # Each rate before it, and its steps.
+        self._counted = 0
+        self._hooks: dict[int, RemovableHandle] = {}
+
+    def rates(self, steps: int) -> Tensor:
+        """The rate of each of a run's ``steps``; NaN where its checkpoint did not hold it."""
+        spans = _as_tensor([*self._earlier, (self.since["rate"], steps - self.since["step"])])
+        return spans[:, 0].repeat_interleave(spans[:, 1].long())
 
     def prepare(self, trainer: Trainer, network: nn.Module) -> None:
         self.trainer = trainer
 
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._unhook()
+        self._counted = trainer.global_step
+        if not self._counted:  # The callback may have served another run.
+            self.since, self._earlier = {"step": 0, "time": 0.0, "rate": 0.0}, []
+        super().on_train_start(trainer, pl_module)
+
     def on_before_optimizer_step(
         self, trainer: Trainer, pl_module: LightningModule, optimizer: Optimizer
     ) -> None:
-        rate, step = float(optimizer.param_groups[0]["lr"]), trainer.global_step
-        if rate != self.since["rate"]:
-            self.since = {"step": step, "time": self._time(step), "rate": rate}
+        # Here is too early: a later callback may still set the rate, or the step be skipped.
+        def stepped(*_: Any) -> None:
+            self._count(trainer.global_step, 0.0)
+            if not getattr(optimizer, "found_inf", False):  # How a fused optimiser is told to skip.
+                self._count(trainer.global_step + 1, float(optimizer.param_groups[0]["lr"]))
+
+        if id(optimizer) not in self._hooks:
+            self._hooks[id(optimizer)] = optimizer.register_step_post_hook(stepped)
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        self._count(trainer.global_step, 0.0)
+        super().on_train_batch_end(trainer)
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._unhook()
+
+    def _unhook(self) -> None:
+        while self._hooks:
+            self._hooks.popitem()[1].remove()
 
     def measure(self) -> dict[str, float]:
         step = self.trainer.global_step
         return {"step": step, "time": self._time(step)}
 
+    def _count(self, until: int, rate: float) -> None:
+        """Give this rate to the steps before ``until`` that have none yet."""
+        step = self._counted
+        if until > step and rate != self.since["rate"]:
+            if step > self.since["step"]:
+                self._earlier.append((self.since["rate"], step - self.since["step"]))
+            self.since = {"step": step, "time": self._time(step), "rate": rate}
+        self._counted = max(step, until)
+
     def _time(self, step: int) -> float:
         return self.since["time"] + self.since["rate"] * (step - self.since["step"])
 
     def state_dict(self) -> dict[str, Any]:
-        return dict(self.since)
+        return {**self.since, "earlier": _as_tensor(self._earlier)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.since = dict(state_dict)
+        self.since = {key: state_dict[key] for key in self.since}
+        unknown = _as_tensor([(math.nan, self.since["step"])])
+        self._earlier = list(map(tuple, state_dict.get("earlier", unknown).tolist()))
+
+
+def rates_of(trainer: Trainer) -> Tensor:
+    """The learning rate of each step that a trainer with a `Clock` has made."""
+    clock = next(each for each in observers_of(trainer) if isinstance(each, Clock))
+    return clock.rates(trainer.global_step)
+
+
+def _as_tensor(spans: list[tuple[float, float]]) -> Tensor:
+    return torch.tensor(spans, dtype=torch.float64, device="cpu")

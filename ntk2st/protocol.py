@@ -1,6 +1,6 @@
 """Everything that defines a test, short of its seed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -11,6 +11,11 @@ from ntk2st.data.samples import Samples, Source
 from ntk2st.networks.frozen import Linearised
 from ntk2st.seeding import Seed
 from ntk2st.training import BatchSize
+
+
+def is_plain_step(options: Mapping[str, object]) -> bool:
+    """Whether SGD with these options steps along the gradient alone."""
+    return not any(options.get(key) for key in ("momentum", "weight_decay", "maximize"))
 
 
 @dataclass(frozen=True)
@@ -44,16 +49,14 @@ class Protocol:
 
     @property
     def learning_rate(self) -> float:
+        """The rate that the optimiser is made with. `Run.step_sizes` has those of a run."""
         return float(self._sample_optimizer().defaults["lr"])
 
     @property
     def is_plain_sgd(self) -> bool:
         """Whether training steps along the gradient alone, as the theory assumes."""
         optimizer = self._sample_optimizer()
-        extras = any(
-            optimizer.defaults.get(key) for key in ("momentum", "weight_decay", "maximize")
-        )
-        return type(optimizer) is torch.optim.SGD and not extras
+        return type(optimizer) is torch.optim.SGD and is_plain_step(optimizer.defaults)
 
     def _sample_optimizer(self) -> torch.optim.Optimizer:
         return self.optimizer([nn.Parameter(torch.zeros(1))])

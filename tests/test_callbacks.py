@@ -1,10 +1,12 @@
 import copy
+import math
 
 import pandas as pd
 import pytest
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.loggers import CSVLogger
+from pytorch_lightning.plugins import MixedPrecision
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -99,6 +101,22 @@ def test_accumulated_batches_are_one_step(tmp_path):
 def test_time_sums_a_changing_rate(tmp_path):
     expected = [0, 0.1, 0.2, 0.3, 0.4, 0.45, 0.5, 0.55, 0.6]
     assert fit(tmp_path, [Clock()])[1].time.tolist() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_a_step_that_the_scaler_skips_takes_no_time(tmp_path, fused):
+    class Overflowing(Mine):
+        def training_step(self, batch):
+            return super().training_step(batch) * (math.inf if self.global_step in (0, 3, 7) else 1)
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1, fused=fused)
+
+    clock = Clock()
+    precision = MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu", init_scale=8.0))
+    log = fit(tmp_path, [clock], Overflowing(), plugins=[precision])[1]
+    assert clock.rates(8).tolist() == [0, 0.1, 0.1, 0, 0.1, 0.1, 0.1, 0]
+    assert log.time.tolist() == pytest.approx([0, 0, 0.1, 0.2, 0.2, 0.3, 0.4, 0.5, 0.5])
 
 
 def test_measuring_in_bursts_changes_no_value(tmp_path, monkeypatch):

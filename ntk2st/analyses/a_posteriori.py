@@ -1,6 +1,7 @@
 """How far the run strayed from the frozen kernel, with a bound that holds."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 import torch
 from torch import Tensor, nn
@@ -26,18 +27,20 @@ def analyse(run: Run, steps: int = 30) -> Findings:
     check_integer("steps", steps, 1)
     if not run.starts_at_zero():
         raise InputError("the network does not start at zero")
-    train, test, lr = run.train, run.test, run.protocol.learning_rate
+    train, test, lr = run.train, run.test, run.step_sizes[:steps]
     steps, network, root = min(steps, run.steps), run.initial(), train.measure.sqrt()
+    replay = run.replay(network, steps)
+    start = next(replay)  # A run that cannot be repeated is refused before the dear work.
     operator = NTKOperator(run.initial(), train.rows, train.measure)
     top = operator.eigenpairs(1)[0].item()
     direction = _test_direction(network, run)
     with_drift = batch_rows(run.protocol.batch_size, train) == len(train) <= _MAX_DRIFT_ROWS
-    with_drift = with_drift and run.follows_theory()
+    with_drift = with_drift and not run.departure(steps)
     initial = empirical_ntk(network, train.rows) if with_drift else None
     drifts = []
 
     def trajectory() -> Iterator[tuple[Tensor, float]]:
-        for _ in run.replay(network, steps):
+        for _ in chain([start], replay):
             if initial is not None:
                 change = root[:, None] * (empirical_ntk(network, train.rows) - initial) * root
                 moved = _test_direction(network, run) - direction
@@ -46,7 +49,7 @@ def analyse(run: Run, steps: int = 30) -> Findings:
             yield residual, stats.statistic(score(network, test.rows), test.n_x).item()
 
     found = theory.a_posteriori_bound(trajectory(), operator.__matmul__, direction, lr, top)
-    curves = {"time": lr * torch.arange(steps + 1, dtype=torch.float64), **found._asdict()}
+    curves = {"time": torch.tensor(run.times[: steps + 1], dtype=torch.float64), **found._asdict()}
     curves["train_gap"] = (found.train - found.frozen_train).abs()
     curves["test_gap"] = (found.test - found.frozen_test).abs()
     if drifts:
@@ -60,7 +63,8 @@ def analyse(run: Run, steps: int = 30) -> Findings:
         curves[f"{p}_gap"] > curves[f"{p}_bound"] * (1 + _ROUNDING) + _ROUNDING for p in parts
     ]
     values = {name: column[-1].item() for name, column in curves.items()}
-    values |= {"lr_times_top_eigenvalue": lr * top, "holds": not torch.cat(broken).any()}
+    largest = max(lr.tolist(), default=run.protocol.learning_rate)
+    values |= {"lr_times_top_eigenvalue": largest * top, "holds": not torch.cat(broken).any()}
     return Findings(values, {"curves": as_columns(curves)})
 
 

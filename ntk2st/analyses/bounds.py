@@ -12,6 +12,8 @@ from ntk2st.findings import Columns, Findings
 from ntk2st.networks.scoring import score
 from ntk2st.theory import Bound, Constants
 
+_ON_POPULATION = ("Lemma 5.4", "Lemma 5.5", "Prop. 5.6", "Cor. 5.7", "Thm 6.2", "Thm 6.3")
+
 
 def analyse(
     run: Run,
@@ -32,12 +34,12 @@ def analyse(
     check_integer("steps", steps, 1)
     check_between("confidence", confidence, 0)
     steps = min(steps, run.steps)
-    epsilon, network, rate = run.threshold(epsilon), run.initial(), run.protocol.learning_rate
+    epsilon, network = run.threshold(epsilon), run.initial()
     rows, start = run.train.at_most(1024).rows, parameters_to_vector(network.parameters()).detach()
     l1, l2, tau = 0.0, 0.0, math.inf
     for step in run.replay(network, steps):
         if tau == math.inf and score(network, run.train.rows).abs().max() > 1:
-            tau = max(step - 1, 0) * rate
+            tau = run.times[max(step - 1, 0)]
         if step in (0, steps):
             l1 = max(l1, theory.gradient_norm(network, rows))
             l2 = max(l2, theory.hessian_norm(network, run.train.at_most(8).rows))
@@ -54,21 +56,31 @@ def analyse(
         a=confidence,
         radius=radius,
     )
-    t = steps * rate
+    t = run.times[steps]
     bounds = _approximation(constants, t) | _separation(run, constants, epsilon, tau)
-    if not run.follows_theory():
-        unmet = {"plain SGD on the squared loss, from zero": False}
-        bounds = {
-            name: each._replace(conditions=each.conditions | unmet, vacuous=True)
-            for name, each in bounds.items()
+    moved = (parameters_to_vector(network.parameters()) - start).norm().item()
+    # The theorems about detection reach past the steps that were repeated.
+    follows = run.follows_theory()
+    for name, each in bounds.items():
+        # Each result rests on the lemma that bounds how far its flow moves the weights.
+        on_population = name.startswith(_ON_POPULATION)
+        limit = theory.weight_distance_bound(constants, t, population=on_population).value
+        conditions = {
+            "plain SGD on the squared loss, from zero": follows,
+            f"the run's weights stay within Lemma {'5.4' if on_population else '5.9'}": moved
+            <= limit,
         }
+        bounds[name] = each._replace(
+            conditions=each.conditions | conditions,
+            vacuous=each.vacuous or not all(conditions.values()),
+        )
     values = {
         "time": t,
         "epsilon": epsilon,
         "l1": l1,
         "l2": l2,
         "f_star_norm": constants.f_star_norm,
-        "weight_distance": (parameters_to_vector(network.parameters()) - start).norm().item(),
+        "weight_distance": moved,
         "vacuous": sum(bound.vacuous for bound in bounds.values()),
     }
     return Findings(values, {"bounds": _table(bounds)})

@@ -22,7 +22,7 @@ def analyse(run: Run, epsilon: float | None = None, replicates: int = 20) -> Fin
         name: [_crossing(run, each, seed, epsilon) for seed in seeds]
         for name, each in sources.items()
     }
-    values = {"epsilon": epsilon, "horizon": run.steps * run.protocol.learning_rate}
+    values = {"epsilon": epsilon, "horizon": run.times[-1]}
     for name, column in times.items():
         values[f"{name}_crossed"] = sum(map(math.isfinite, column)) / replicates
         values[f"{name}_diverged"] = sum(map(math.isnan, column))
@@ -36,9 +36,9 @@ def _crossing(run: Run, source: Source, seed: Seed, epsilon: float) -> float:
     network = protocol.network(train, seed)
     batches, scorer = Batches(train, protocol.batch_size, seed), Scorer(network)
     try:
-        for step in run.train_on(network, batches, run.steps):
+        for step in run.train_on(network, batches, run.steps, seed):
             if stats.statistic(scorer(test.rows), test.n_x) >= epsilon:
-                return step * protocol.learning_rate
+                return run.times[step]
     except DivergenceError:
         return math.nan
     return math.inf

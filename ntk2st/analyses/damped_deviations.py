@@ -107,7 +107,9 @@ class Regression:
 def regression(
     run: Run, train_rows: int, reference_rows: int, steps: int, target: str, kernel_draws: int
 ) -> Regression:
-    """Fit the target by full-batch gradient descent at the run's learning rate.
+    """Fit the target by full-batch gradient descent, at the optimiser's own constant rate.
+
+    This is an experiment of its own on the run's initial network, and no replay of the run.
 
     Args:
         run: The run.

@@ -31,13 +31,7 @@ def analyse(run: Run, batch_size: int = 2000) -> Findings:
         if step % every == 0 or step == run.steps:
             scores = score(network, support.rows).double()
             norm = (support.measure @ scores.square()).sqrt().item()
-            rows.append(
-                [
-                    step * run.protocol.learning_rate,
-                    stats.statistic(scores, support.n_x).item(),
-                    norm,
-                ]
-            )
+            rows.append([run.times[step], stats.statistic(scores, support.n_x).item(), norm])
     times, statistics, norms = torch.tensor(rows, dtype=torch.float64).T
 
     forecast = run.forecast()
@@ -47,6 +41,7 @@ def analyse(run: Run, batch_size: int = 2000) -> Findings:
     values = {
         "population": statistics[-1].item(),
         "zero_time": zero_time[-1].item(),
+        "departure": run.departure(),
         "tau": times[rising].item(),
         "rises_until_tau": bool((statistics[: rising + 1].diff() >= 0).all()),
     }

@@ -67,7 +67,7 @@ def _at_width(
     constants = lazy.smoothness(initial, moved, points)
     # The loss weighs the rows so that both samples count alike.
     residuals = (score(initial, run.train.rows) - run.train.labels) * run.train.balance.sqrt()
-    time = to_bm(run.protocol.learning_rate * steps, "time")
+    time = to_bm(run.times[steps], "time")
     by_trace, by_gradient = lazy.rademacher_bounds(
         empirical_ntk(initial, points), constants.radius, run.seed.generator("rademacher")
     )

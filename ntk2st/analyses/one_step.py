@@ -12,12 +12,13 @@ from ntk2st.training import Batch, fit
 
 
 def analyse(run: Run) -> Findings:
-    """Compare one full-batch step with the formula, at the run's learning rate and around it."""
+    """Compare one full-batch step with the formula, at the run's first rate and around it."""
     if not isinstance(run.trained, LinearPair):
         raise InputError("the formula is for model=linear_pair")
     train = run.train.with_rows(run.train.rows.flatten(1).double())
     half = run.initial().get_parameter("plus.0.weight")
-    rates = [run.protocol.learning_rate * factor for factor in (0.25, 0.5, 1.0, 1.5, 2.0)]
+    first = next(filter(None, run.step_sizes.tolist()), run.protocol.learning_rate)
+    rates = [first * factor for factor in (0.25, 0.5, 1.0, 1.5, 2.0)]
     measured = []
     for rate in rates:
         network = run.initial()

@@ -1,22 +1,30 @@
 """What an analysis is given."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
 
 import numpy as np
 import pandas as pd
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from ntk2st import stats
+from ntk2st.analyses.agreement import Agreement, Record
 from ntk2st.data.samples import Samples
 from ntk2st.errors import InputError, check_between
-from ntk2st.networks.scoring import as_input, score
-from ntk2st.protocol import Protocol
+from ntk2st.networks.scoring import as_input, is_plain, score
+from ntk2st.protocol import Protocol, is_plain_step
 from ntk2st.result import TwoSampleResult
-from ntk2st.seeding import Seed
+from ntk2st.seeding import Seed, kept_random_state
 from ntk2st.theory.modes import Forecast
-from ntk2st.training import Batch, Batches, fit
+from ntk2st.training import Batch, Batches, batch_rows, fit
+
+# How much of a run is repeated merely to check it: steps, and rows times parameters in all.
+_MAX_STEPS, _MAX_WORK = 20_000, 2e10
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,8 @@ class Run:
         metrics: Its rows of ``metrics.csv``.
         forecast: Gives what the initial kernel predicts, working it out once.
         clipped: Whether its gradients were clipped, which the plain loop cannot repeat.
+        rates: The learning rate that each step applied, ``(steps,)``: 0 for a skipped step, and
+            NaN where only ``metrics`` can tell. None stands for the protocol's rate throughout.
     """
 
     protocol: Protocol
@@ -48,6 +58,25 @@ class Run:
     metrics: pd.DataFrame
     forecast: Callable[[], Forecast]
     clipped: bool = False
+    rates: Tensor | None = None
+
+    @cached_property
+    def step_sizes(self) -> Tensor:
+        """The learning rate of each step, ``(steps,)``, with no gaps."""
+        if self.rates is None:
+            return torch.full((self.steps,), self.protocol.learning_rate, dtype=torch.float64)
+        if not self.rates.isnan().any():
+            return self.rates
+        logged = np.interp(range(self.steps + 1), self.metrics["step"], self.metrics["time"])
+        return torch.from_numpy(np.diff(logged)).where(self.rates.isnan(), self.rates)
+
+    @cached_property
+    def times(self) -> list[float]:
+        """The time t before the first step and after each: the sum of the rates so far."""
+        times = [0.0]
+        for rate, span in groupby(self.step_sizes.tolist()):  # One rate adds up without rounding.
+            times += [times[-1] + rate * count for count, _ in enumerate(span, 1)]
+        return times
 
     @property
     def held_out(self) -> Samples:
@@ -75,19 +104,45 @@ class Run:
         return bool(score(self.initial(), self.train.head(64).rows).abs().max() < 1e-6)
 
     def follows_theory(self) -> bool:
-        """Whether the run is plain SGD on the squared loss from a zero output."""
-        descends = self.protocol.is_plain_sgd and self.protocol.loss is stats.loss
-        return descends and not self.clipped and self.starts_at_zero()
+        """Whether the run is plain SGD on the squared loss from a zero output; see `departure`."""
+        return not self.departure()
+
+    def departure(self, steps: int | None = None) -> str:
+        """Why the theory does not describe the first ``steps`` steps, or all; empty if it does."""
+        if not self._descends():
+            return "the optimiser is not plain SGD with one rate for all weights"
+        if self.protocol.loss is not stats.loss:
+            return "the loss is not the squared one"
+        if not self.starts_at_zero():
+            return "the network does not start at zero"
+        if self._trains_another_function():
+            return "the network trains with noise or batch statistics, such as dropout's"
+        return self._unrepeatable(self.checked_steps if steps is None else steps)
+
+    @cached_property
+    def checked_steps(self) -> int:
+        """How many steps `departure` checks by repeating them: all, unless the run is large."""
+        size = sum(part.numel() for part in self.trained.parameters())
+        work = size * batch_rows(self.protocol.batch_size, self.train)
+        return min(self.steps, _MAX_STEPS, max(1, int(_MAX_WORK / work)))
 
     def train_on(
-        self, network: nn.Module, batches: Callable[[int], Batch], steps: int
+        self,
+        network: nn.Module,
+        batches: Callable[[int], Batch],
+        steps: int,
+        seed: Seed | None = None,
     ) -> Iterator[int]:
-        """Train ``network`` with the run's loss and optimiser, yielding 0 and then each step."""
-        if self.clipped:
-            raise InputError("a run with gradient clipping cannot be repeated")
-        yield 0
-        optimizer = self.protocol.optimizer(network.parameters())
-        yield from fit(network, optimizer, batches, steps, self.protocol.loss)
+        """Train ``network`` with the run's loss, optimiser and rates, yielding 0 and each step.
+
+        Its noise comes from ``seed``, or the run's. Steps past the run's keep the last rate.
+
+        Raises:
+            InputError: If training like that does not give the run's own steps.
+        """
+        if reason := self._unrepeatable(min(steps, self.steps)):
+            raise InputError(reason)
+        yield from self._train(network, batches, steps, seed or self.seed)
 
     def initial(self, **changes: object) -> nn.Module:
         """A new float64 copy of the network before training, or of one with other settings."""
@@ -99,5 +154,60 @@ class Run:
 
     def replay(self, network: nn.Module, steps: int) -> Iterator[int]:
         """Train ``network`` as the run did, yielding 0 and then the step after each update."""
+        return self.train_on(network, self._batches(network), steps)
+
+    def _batches(self, network: nn.Module) -> Batches:
         train = self.train.with_rows(as_input(network, self.train.rows))
-        return self.train_on(network, Batches(train, self.protocol.batch_size, self.seed), steps)
+        return Batches(train, self.protocol.batch_size, self.seed)
+
+    def _train(
+        self, network: nn.Module, batches: Callable[[int], Batch], steps: int, seed: Seed
+    ) -> Iterator[int]:
+        yield 0
+        optimizer, noisy = self.protocol.optimizer(network.parameters()), not is_plain(network)
+        groups, rates = optimizer.param_groups, self.step_sizes.tolist()
+        shares = [group["lr"] / groups[0]["lr"] for group in groups]
+        updates = fit(network, optimizer, batches, steps, self.protocol.loss)
+        for step in range(steps):
+            if step < len(rates):
+                for group, share in zip(groups, shares, strict=True):
+                    group["lr"] = share * rates[step]
+            with seed.global_stream("noise", step) if noisy else nullcontext():
+                next(updates)
+            yield step + 1
+
+    def _unrepeatable(self, steps: int) -> str:
+        """Why a replay of so many steps is not the run; empty if it is."""
+        if self.clipped:
+            return "a run with gradient clipping cannot be repeated"
+        return self._agreement.doubt(steps, self.checked_steps)
+
+    @cached_property
+    def _agreement(self) -> Agreement:
+        def replay(network: nn.Module, steps: int) -> Iterator[int]:
+            return self._train(network, self._batches(network), steps, self.seed)
+
+        record = Record(self.train, self.metrics, self.trained, self.steps)
+        return Agreement(record, self.initial, replay)
+
+    def _descends(self) -> bool:
+        if not self.protocol.is_plain_sgd:
+            return False
+        network = self.initial()
+        groups = self.protocol.optimizer(network.parameters()).param_groups
+        held = {part for group in groups for part in group["params"]}
+        return all(part in held for part in network.parameters() if part.requires_grad) and all(
+            group["lr"] == groups[0]["lr"] and is_plain_step(group) for group in groups
+        )
+
+    def _trains_another_function(self) -> bool:
+        """Whether the scores that training sees are not those that are tested."""
+        if is_plain(self.trained):
+            return False
+        network = self.final()
+        for module, made in zip(network.modules(), self.initial().modules(), strict=False):
+            module.training = made.training
+        rows = as_input(network, self.train.head(64).rows)
+        tested = score(network, rows)
+        with kept_random_state(), torch.no_grad():
+            return not torch.allclose(network(rows).flatten(), tested)

@@ -45,10 +45,10 @@ def analyse(run: Run, widths: Sequence[int] = (64, 128, 256, 512, 1024, 2048, 40
 
 def _compare(run: Run, network: nn.Module) -> dict[str, float]:
     """The relative drift after training, and the statistics' relative distance from ũ's."""
-    train, test, lr = run.train, run.test.at_most(_MAX_ROWS), run.protocol.learning_rate
+    train, test, lr = run.train, run.test.at_most(_MAX_ROWS), run.step_sizes
     probes = test.head(128).rows
     grams = empirical_ntk(network, train.rows), empirical_ntk(network, test.rows, train.rows)
-    frozen = theory.frozen_kernel_prediction(grams[0], train.labels, grams[1], lr * run.steps, lr)
+    frozen = theory.frozen_kernel_prediction(grams[0], train.labels, grams[1], run.times[-1], lr)
     initial = empirical_ntk(network, probes)
     for _ in run.replay(network, run.steps):
         pass

@@ -43,9 +43,11 @@ def analyse(run: Run, epsilon: float | None = None) -> Findings:
         "t_upper": t_upper,
         "t_measured": _measured_crossing(run, epsilon),
         "follows_theory": run.follows_theory(),
+        "departure": run.departure(),
+        "checked_steps": run.checked_steps,
     }
 
-    end = run.steps * run.protocol.learning_rate
+    end = run.times[-1]
     times = torch.linspace(0, end, 201, dtype=torch.float64)
     rows = run.test.at_most(500).rows
     outputs = theory.zero_time_output(eigenvalues, coefficients, functions(rows), end)

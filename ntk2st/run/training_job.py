@@ -11,6 +11,7 @@ from pytorch_lightning.utilities.exceptions import SIGTERMException
 from ntk2st import stats
 from ntk2st.analyses.run import Run
 from ntk2st.callbacks import ZeroTimePrediction
+from ntk2st.callbacks.clock import rates_of
 from ntk2st.callbacks.observer import observers_of
 from ntk2st.cautions import cautions
 from ntk2st.data import Files, Source
@@ -86,6 +87,7 @@ class TrainingJob:
             *(self.protocol, data.seed, data.train, data.test, data.population),
             *(self.network, steps, result, folder.read_metrics(), cache(self._forecast)),
             clipped=bool(self.trainer.gradient_clip_val),
+            rates=rates_of(self.trainer),
         )
         analyse(analyses, run, folder, self.tracker)
         folder.report.unlink(missing_ok=True)

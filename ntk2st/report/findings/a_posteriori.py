@@ -29,14 +29,18 @@ def panels(findings: Findings, metrics: pd.DataFrame) -> list[Panel]:
     legend(distances, columns=2)
 
     step = values["lr_times_top_eigenvalue"]
-    stability = "below the limit of 2" if step <= 2 else "above 2, so the frozen kernel diverges"
+    stability = "below the limit of 2" if step <= 2 else "above 2, so the frozen kernel is unstable"
+    steps, made = len(time) - 1, int(max([len(time) - 1, *metrics["step"]]))
+    span = f"the first {steps:,} of the run's {made:,} steps"
     first = (
-        "The first steps of the run, and full-batch descent on the same rows with the kernel "
-        f"frozen. The learning rate times the top eigenvalue is {text(step)}, {stability}."
+        f"A replay of {span}, and full-batch descent on the same rows with the kernel "
+        f"frozen. The largest learning rate of these steps times the top eigenvalue is "
+        f"{text(step)}, {stability}."
     )
-    outcome = "held at every step" if values["holds"] else "FAILED"
+    outcome = "held over" if values["holds"] else "FAILED within"
     second = (
-        f"The bound is built from each step's measured defect, and {outcome}. At the end T_train "
+        f"The bound is built from each step's measured defect, and {outcome} {span}. "
+        f"After step {steps:,} T_train "
         f"is {text(values['train_gap'])} from the frozen kernel's, and the bound is "
         f"{text(values['train_bound'])}. Minibatch noise counts as a defect, so it is tight only "
         "on full batches."

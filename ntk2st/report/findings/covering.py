@@ -20,7 +20,7 @@ def panels(findings: Findings, metrics: pd.DataFrame) -> list[Panel]:
     caption = (
         f"Let the parameters of the linearised network move by {findings.values['radius']:.3g}. "
         "The logarithm of the number of functions needed to come within ε of all that it can then "
-        "compute lies in the band. It follows the dotted count of directions that matter at that "
-        "scale, and not the count of parameters."
+        f"compute on {findings.values['rows']:,} training rows lies in the band. Up to logarithms "
+        "it follows the dotted count of directions that matter at that scale."
     )
     return [Panel("Covering number", caption, figure)]

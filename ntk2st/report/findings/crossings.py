@@ -33,6 +33,6 @@ def crossing_panel(
     legend(axes)
     caption = (
         f"When T_test first reached ε = {text(epsilon)}, in replicates with new data and weights. "
-        "The horizontal gap between alternative and null is the time separation."
+        "A horizontal gap between alternative and null, if there is one, is the time separation."
     )
     return Panel("First crossings", caption + f" {diverged} diverged." * bool(diverged), figure)

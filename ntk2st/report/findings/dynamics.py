@@ -15,10 +15,17 @@ def panels(findings: Findings, metrics: pd.DataFrame) -> list[Panel]:
     curve(axes, curves["time"], curves["population"], "population", color=BLUE)
     curve(axes, curves["time"], curves["zero_time"], "zero-time NTK", color=ORANGE)
     legend(axes)
+    gaps = (
+        f"The frozen kernel does not describe this training: {values['departure']}."
+        if values.get("departure")
+        else "The first gap comes from the finite sample; the second from the moving kernel, "
+        "finite steps and the error of the forecast."
+    )
     caption = (
-        "One initialisation, trained on the run's sample, on the whole population, and with its "
-        "kernel frozen. The first gap is the price of a finite sample; the second is feature "
-        f"learning. On the population the output's norm grew until τ = {text(values['tau'])}, and "
-        f"T {'did' if values['rises_until_tau'] else 'did not'} rise throughout (Lemma 5.8)."
+        "One initialisation, trained on the run's sample, on rows that stand for the population, "
+        f"and with its kernel frozen. {gaps} On the population the output's norm grew until "
+        f"τ = {text(values['tau'])}, and up to then T "
+        f"{'rose' if values['rises_until_tau'] else 'did not rise'} from each point drawn to the "
+        "next (Lemma 5.8)."
     )
     return [Panel("Three dynamics", caption, figure)]

@@ -28,10 +28,10 @@ def _norms(findings: Findings) -> Panel:
     curve(axes, norms["width"], ideal, "1/√m", color=GREY, linestyle="--", marker="")
     legend(axes, columns=2)
     caption = (
-        "The network is trained again at each width, and both norms are the largest found between "
-        "its first and last weights. In the NTK parametrisation the gradient stays level while the "
-        "Hessian falls like the dashed line, up to logarithms: a wide network is nearly linear in "
-        "its parameters."
+        "The run's first steps are repeated at each width. Both norms are the largest found on a "
+        "few rows, at three points from the first weights to the last. For the NTK parametrisation "
+        "the theory has the gradient stay level and the Hessian fall like the dashed line, up to "
+        "logarithms; the legend gives the measured slopes."
     )
     return Panel("Flatter when wider", caption, figure)
 
@@ -43,8 +43,8 @@ def _tightness(lemmas: pd.DataFrame) -> Panel:
     axes.axhline(1, color=INK, linewidth=1, linestyle="--")
     legend(axes, columns=2)
     caption = (
-        "Each of Bowman and Montúfar's lemmas holds where its curve is under the dashed line, and "
-        "is tight where it is close. B.2 assumes N(0, 1) weights, B.6 assumes small steps on full "
-        "batches, and the average in C.7 is a Monte Carlo estimate."
+        "Each of Bowman and Montúfar's lemmas held, on those rows, where its curve is under the "
+        "dashed line, and is tight where it is close. B.2 assumes N(0, 1) weights, B.6 assumes "
+        "small steps on full batches, and the average in C.7 is a Monte Carlo estimate."
     )
     return Panel("Lemmas against their bounds", caption, figure)

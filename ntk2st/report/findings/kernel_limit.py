@@ -24,7 +24,7 @@ def panels(findings: Findings, metrics: pd.DataFrame) -> list[Panel]:
     caption = (
         "The mean squared difference between the initial kernel and that of an infinitely wide "
         f"network, here {_LIMITS[values['limit']]}. Bars are standard errors over initialisations. "
-        "In the NTK parametrisation the points run parallel to the dashed line."
+        "For the NTK parametrisation the theory expects the slope of the dashed line."
     )
     if "average_error" in values:
         caption += f" The mean kernel of wide networks scores {values['average_error']:.2g}."

@@ -14,7 +14,8 @@ def panels(findings: Findings, metrics: pd.DataFrame) -> list[Panel]:
     curve(axes, rates["lr"], rates["measured"], "measured", linestyle="", markersize=6)
     legend(axes)
     caption = (
-        "T = (η/M²)(M‖m‖² + ‖Wm‖²), with m the difference of the sample means. At the run's rate "
+        "T = (η/M²)(M‖m‖² + ‖Wm‖²), with m the difference of the sample means. For one plain "
+        "step on the full batch, at the run's first rate, "
         f"the formula gives {values['predicted']:.10g}, and autograd {values['measured']:.10g}."
     )
     return [Panel("One step of the linear network", caption, figure)]

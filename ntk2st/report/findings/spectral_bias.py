@@ -19,14 +19,15 @@ def panels(findings: Findings, metrics: pd.DataFrame) -> list[Panel]:
         curve(axes, mode["time"], mode["ideal"], color=colour, linestyle="--", marker="")
     legend(axes, columns=4)
     decay = (
+        "A separate regression from the run's initial network, on full batches at a constant rate. "
         "The residual on rows that the network never saw, along the kernel's eigenfunctions that "
         "hold most of the target. Dashed lines are exp(−σt) for each mode's eigenvalue σ, with "
-        "nothing fitted. Modes of larger eigenvalue are learned first."
+        "nothing fitted. They have modes of larger eigenvalue learned first."
     )
     rates = (
         "Each mode's share of the initial residual, its eigenvalue, and the rate at which it was "
         "measured to decay. Up to this time, the smallest ε for which Theorem 3.5 of Bowman and "
-        f"Montúfar describes the run is {findings.values['smallest_epsilon']:.2g}."
+        f"Montúfar describes that regression is {findings.values['smallest_epsilon']:.2g}."
     )
     return [
         Panel("Spectral bias", decay, figure),

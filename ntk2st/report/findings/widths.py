@@ -27,10 +27,14 @@ def panels(findings: Findings, metrics: pd.DataFrame) -> list[Panel]:
     legend(drift_axes)
     legend(error_axes, columns=2)
     first = (
-        "In NTK parametrisation the drift falls like a power of the width. The paper's paired "
-        "network has weights of variance 2/width, and keeps learning features however wide it is."
+        "The run is repeated at each width. In NTK parametrisation the drift should fall like a "
+        "power of the width; in the paper's paired network, with weights of variance 2/width, it "
+        "need not. The legend gives the slopes measured over these widths."
     )
-    second = "How far the statistic at the end of training is from the frozen kernel's prediction."
+    second = (
+        "How far the statistic at the end of training is from that of plain full-batch descent "
+        "with the kernel frozen. Minibatches, or another optimiser or loss, add to the distance."
+    )
     return [
         Panel("Drift against width", first, drifts),
         Panel("Error against width", second, errors),

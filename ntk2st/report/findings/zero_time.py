@@ -42,7 +42,9 @@ def _detection(findings: Findings, metrics: pd.DataFrame) -> Panel:
     legend(axes)
 
     energy = f"{text(values['reachable_energy'])} ± {values['energy_error']:.1g}"
-    caption = f"The initial kernel can reach T = {energy} in all, "
+    caption = (
+        f"On the modes that were estimated, the initial kernel can reach T = {energy} in all, "
+    )
     if math.isfinite(values["t_upper"]):
         caption += (
             f"and passes ε = {text(values['epsilon'])} at t = {text(values['t_crossing'])}, "
@@ -54,10 +56,17 @@ def _detection(findings: Findings, metrics: pd.DataFrame) -> Panel:
     if values["t_measured"] is not None:
         when = values["t_measured"]
         caption += (
-            f" The run did at t = {text(when)}." if math.isfinite(when) else " The run did not."
+            f" The run's {name} statistic was first logged above it at t = {text(when)}."
+            if math.isfinite(when)
+            else f" The run's {name} statistic was never logged above it."
         )
     if not values["follows_theory"]:
-        caption += " The theory needs plain SGD, the squared loss and a zero start."
+        reason = values.get("departure", "it needs plain SGD, the squared loss and a zero start")
+        caption += f" The prediction is not known to describe this run: {reason}."
+    elif values.get("checked_steps", math.inf) < metrics["step"].max():
+        caption += (
+            f" Only the first {values['checked_steps']:,} steps were checked to be plain SGD."
+        )
     return Panel("When the test detects", caption, figure)
 
 
@@ -66,9 +75,10 @@ def _outputs(findings: Findings) -> Panel:
     figure, axes = canvas("zero-time output ū(x, t)", "trained output")
     axes.scatter(outputs["zero_time"], outputs["trained"], s=8, alpha=0.5, linewidths=0)
     axes.axline((0, 0), slope=1, color=GREY, linewidth=1)
-    caption = (
-        "Each point is a test row at the end of training. Off the diagonal is what sampling noise "
-        "and the moving kernel added."
+    caption = "Each point is a test row at the end of training. " + (
+        "Off the diagonal is what sampling noise, finite steps and the moving kernel added."
+        if findings.values["follows_theory"]
+        else "The prediction is for plain SGD from zero, so the points need not be on the diagonal."
     )
     return Panel("Predicted and trained outputs", caption, figure)
 
@@ -77,7 +87,10 @@ def _spectrum(findings: Findings) -> Panel:
     eigenvalues = findings.tables["spectrum"]["eigenvalue"]
     figure, axes = canvas("mode", "eigenvalue λ", log="xy")
     curve(axes, np.arange(1, len(eigenvalues) + 1), eigenvalues)
-    caption = "The initial kernel's eigenvalues on L²(p + q). A mode is learned in time 1/λ."
+    caption = (
+        "The initial kernel's leading eigenvalues on L²(p + q), estimated from rows. With the "
+        "kernel frozen, a mode is learned in a time of about 1/λ."
+    )
     return Panel("Spectrum", caption, figure)
 
 
@@ -101,6 +114,7 @@ def _energies(findings: Findings) -> Panel:
     legend(axes)
     caption = (
         "How much of the difference between p and q lies on the leading modes. The earlier the "
-        "curve rises, the sooner the test detects. The plug-in curve rises even when p = q."
+        "curve rises, the sooner the frozen kernel detects. The plug-in curve rises even when "
+        "p = q."
     )
     return Panel("Where the difference lies", caption, figure)
