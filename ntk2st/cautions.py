@@ -13,6 +13,8 @@ _MIN_ROWS = 10  # In each sample; among fewer, any pattern may be chance.
 _SERIAL_ROWS = 2000
 _SERIAL_CORRELATION = 0.2
 _NAMED = 4
+_FEW_REPEATS = 0.05  # A smaller share of the rows is too few to judge by where they fall.
+_NEAR_COLUMNS = 32  # Rows of more columns seldom coincide.
 
 
 def cautions(table: Table) -> list[str]:
@@ -78,29 +80,60 @@ def _counts_rows(values: np.ndarray) -> bool:
 
 
 def _row_keys(frame: pd.DataFrame) -> tuple[np.ndarray, int]:
-    """A hash of each row, and how many would repeat by chance if the columns were independent."""
+    """A hash of each row, and how many repeats would be no sign of copying.
+
+    Rows coincide by chance at least as often as if the columns were independent. And where they
+    do, many more agree in all columns but one, however the columns depend on each other.
+    """
     generator = np.random.default_rng(0)
     keys, mixed = np.zeros((2, len(frame)), dtype=np.uint64)
-    for _, values in frame.items():
-        hashes = pd.util.hash_pandas_object(values, index=False).to_numpy()
-        keys, mixed = 1_000_003 * keys + hashes, 1_000_003 * mixed + generator.permutation(hashes)
-    return keys, len(frame) - len(pd.unique(mixed))
+    factors = 2 * generator.integers(2**62, size=frame.shape[1], dtype=np.uint64) + 1
+
+    def hashed(column: int) -> np.ndarray:
+        hashes = pd.util.hash_pandas_object(frame.iloc[:, column], index=False).to_numpy()
+        return hashes * factors[column]
+
+    for hashes in map(hashed, range(frame.shape[1])):
+        keys, mixed = keys + hashes, mixed + generator.permutation(hashes)
+    distinct, near = len(pd.unique(keys)), 0
+    if distinct < len(keys) and 1 < frame.shape[1] <= _NEAR_COLUMNS:
+        fewer = [len(pd.unique(keys - hashed(column))) for column in range(frame.shape[1])]
+        near = distinct - max(fewer)
+    return keys, max(10 * (len(keys) - len(pd.unique(mixed))), near)
+
+
+def _placed_by_chance(keys: np.ndarray, n_x: int) -> bool:
+    """Whether many rows repeat, but fall into the two samples as any rows would.
+
+    They are then values that independent rows share, and the p-value is right.
+    """
+    codes = pd.factorize(keys)[0]
+    counts, in_x = np.bincount(codes), np.bincount(codes[:n_x], minlength=codes.max() + 1)
+    counts, in_x, share = counts[counts > 1], in_x[counts > 1], n_x / len(keys)
+    if counts.sum() - len(counts) < _FEW_REPEATS * len(keys):
+        return False
+    all_x, all_y = share**counts, (1 - share) ** counts
+    kinds = [(in_x == counts, all_x), (in_x == 0, all_y), (in_x % counts > 0, 1 - all_x - all_y)]
+    return all(
+        (seen - odds).sum() <= 3.5 * (odds @ (1 - odds) + 0.1) ** 0.5 for seen, odds in kinds
+    )
 
 
 def _repeats(table: Table, keys: np.ndarray, by_chance: int) -> Iterator[str]:
-    if len(keys) - len(pd.unique(keys)) <= 10 * by_chance:
+    if len(keys) - len(pd.unique(keys)) <= by_chance or _placed_by_chance(keys, table.n_x):
         return
     x, y = map(pd.Series, np.split(keys, [table.n_x]))
     if shared := int(y.isin(x).sum()):
         yield (
             f"{counted(shared, 'row')} of {table.names[1]} can be found in {table.names[0]} too. "
-            "Samples that overlap look more alike than they are."
+            "If the samples overlap, they look more alike than they are."
         )
     for name, side, groups in zip(table.names, (x, y), _groups(table), strict=True):
         if repeated := side.groupby(groups).first().duplicated().sum():
             yield (
-                f"{name} has {counted(int(repeated), 'duplicate row')}. Copies count as "
-                "independent evidence, which makes the p-value too small; remove them."
+                f"{name} has {counted(int(repeated), 'duplicate row')}, going by the columns that "
+                "are compared. Separate observations with equal values belong in the sample. But "
+                "copies of one count as independent evidence, and make the p-value too small."
             )
 
 

@@ -43,6 +43,22 @@ def test_rows_that_repeat_by_chance_are_no_duplicates():
     assert warned(TABLE.assign(a=TABLE.a > 0, b=TABLE.b.round())) == []
 
 
+@pytest.mark.parametrize("values", [30, 300])
+@pytest.mark.parametrize("seed", range(5))
+def test_nor_are_they_if_the_columns_depend_on_each_other(values, seed):
+    rng = np.random.default_rng(seed)
+    product = rng.integers(values, size=400)
+    prices, weights = rng.lognormal(size=(2, values))
+    assert warned(pd.DataFrame({"price": prices[product], "weight": weights[product]})) == []
+    scores = (20 * rng.normal(size=(400, 1)) + rng.normal(size=(400, 4))).round()
+    assert warned(pd.DataFrame(scores)) == []
+
+
+def test_many_copies_are_counted():
+    (warning,) = warned(TABLE.iloc[np.r_[RNG.permutation(np.r_[:140, :60]), 200:400]])
+    assert warning.startswith("x has 60 duplicate rows")
+
+
 def test_groups_take_the_place_of_the_warnings_about_their_rows():
     rows = TABLE.iloc[np.arange(400) // 4].assign(patient=np.arange(400) // 4)
     assert len(warned(rows, ignore=["patient"])) == 3
