@@ -34,6 +34,27 @@ def test_the_interval_covers_the_true_area(shift, each):
     assert np.mean([high - low for _, low, high in intervals]) < 0.32
 
 
+def test_the_interval_counts_each_group_once():
+    rng, covered = np.random.default_rng(0), 0
+    for _ in range(300):
+        groups = np.arange(80).repeat(np.ceil(rng.lognormal(1, 1.5, 80)).astype(int))
+        scores = rng.normal(size=80)[groups] + (groups < 40)
+        _, low, high = effect_size(scores, Pooled(groups, groups < 40, groups, groups))
+        covered += low <= norm.cdf(1 / 2**0.5) <= high
+    assert covered >= 276
+
+
+@pytest.mark.parametrize("paired", [False, True])
+def test_typical_rows_keep_their_positions_when_groups_are_cut(paired):
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame({"g": np.arange(600) // 10, "v": rng.normal(size=600)})
+    y = pd.DataFrame({"g": np.arange(180) // 3 + 60 * (not paired), "v": rng.normal(size=180)})
+    x.loc[300:, "v"] -= 8
+    y.loc[90:, "v"] += 8
+    of_x, of_y = two_sample_test(x, y, group="g").typical_rows
+    assert 300 <= min(of_x) <= max(of_x) < 600 and 90 <= min(of_y) <= max(of_y) < 180
+
+
 def test_too_few_rows_give_no_effect():
     assert two_sample_test(range(6), range(9, 15)).effect_size is None
 

@@ -12,7 +12,14 @@ import numpy as np
 import pandas as pd
 
 from ntk2st.comparison.terminal import printable
-from ntk2st.comparison.values import as_numbers, is_dates, level_counts, share, spelt_apart
+from ntk2st.comparison.values import (
+    as_numbers,
+    is_dates,
+    level_counts,
+    share,
+    spelt_apart,
+    weights_of,
+)
 
 
 class _Sign(NamedTuple):
@@ -31,6 +38,8 @@ def describe(x: pd.Series, y: pd.Series, needed: float = 0.0) -> str | None:
     signs = list(_missing(x, y))
     if x.count() and y.count():
         signs += (_of_labels if x.dtype == "category" else _of_numbers)(x.dropna(), y.dropna())
+        if x.dtype != "category" and "group" in x.index.names:
+            signs += _within_pairs(x.dropna(), y.dropna())
     signs.sort(reverse=True)
     if not signs or signs[0].score < needed:
         return None
@@ -39,9 +48,27 @@ def describe(x: pd.Series, y: pd.Series, needed: float = 0.0) -> str | None:
 
 
 def _missing(x: pd.Series, y: pd.Series) -> Iterator[_Sign]:
-    counts = np.array([[column.count(), column.isna().sum()] for column in (x, y)])
+    counts = np.array([np.bincount(each.isna(), weights_of(each), 2) for each in (x, y)])
     if counts[:, 1].any():
         yield _Sign(_score(counts, np.arange(2)), f"missing {_shares(counts, 1)}")
+
+
+def _within_pairs(x: pd.Series, y: pd.Series) -> Iterator[_Sign]:
+    """The sign test of groups that are in both samples, whose own levels would hide a change."""
+    first, second = (
+        pd.Series(as_numbers(each), each.index).groupby("group").mean() for each in (x, y)
+    )
+    steps = (second - first).dropna()
+    up, down = int((steps > 0).sum()), int((steps < 0).sum())
+    if up != down:
+        words = (
+            f"{'higher' if up > down else 'lower'} in {max(up, down):,} of {len(steps):,} groups"
+        )
+        if not is_dates(x) and (typical := steps.median()) * (up - down) > 0:
+            ratios = (steps / first).dropna() if first.min() > 0 else None
+            size = f"{abs(typical):.3g}" if ratios is None else share(abs(ratios.median()))
+            words += f", typically by {size}" if ratios is None or ratios.median() < 0.99 else ""
+        yield _Sign(abs(up - down) / math.sqrt(up + down), words)
 
 
 def _of_labels(x: pd.Series, y: pd.Series) -> Iterator[_Sign]:
@@ -68,13 +95,14 @@ def _of_labels(x: pd.Series, y: pd.Series) -> Iterator[_Sign]:
 
 
 def _of_numbers(x: pd.Series, y: pd.Series) -> Iterator[_Sign]:
-    dates, samples = is_dates(x), (as_numbers(x), as_numbers(y))
-    values, counts = level_counts(x, y)
+    dates, (values, counts) = is_dates(x), level_counts(x, y)
     if len(values) < 2:
         return
 
     def quantiles(*levels: float) -> np.ndarray:
-        return np.array([np.quantile(each, levels, method="inverted_cdf") for each in samples])
+        return np.array(
+            [np.quantile(values, levels, method="inverted_cdf", weights=each) for each in counts]
+        )
 
     ranks = _ranks(counts.sum(0))
     shift = _score(counts, ranks)
@@ -101,7 +129,7 @@ def _of_numbers(x: pd.Series, y: pd.Series) -> Iterator[_Sign]:
 
 def _shapes(values: np.ndarray, counts: np.ndarray, dates: bool) -> Iterator[_Sign]:
     sizes = counts.sum(1, keepdims=True)
-    above = sizes - counts.cumsum(1)[:, :-1]
+    above = counts[:, ::-1].cumsum(1)[:, -2::-1]
     for relation, inside in (("equal to", counts), ("after" if dates else "above", above)):
         common = inside.sum(0) / sizes.sum()
         gaps = np.abs(inside[0] / sizes[0] - inside[1] / sizes[1])

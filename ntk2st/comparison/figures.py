@@ -8,7 +8,15 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
 from ntk2st.comparison.terminal import printable
-from ntk2st.comparison.values import as_numbers, cell, is_dates, level_counts, share, spelt_apart
+from ntk2st.comparison.values import (
+    as_numbers,
+    cell,
+    is_dates,
+    level_counts,
+    share,
+    spelt_apart,
+    weights_of,
+)
 from ntk2st.report.page import Bar
 from ntk2st.report.plots import BLUE, ORANGE, canvas
 
@@ -27,7 +35,7 @@ def has_levels(samples: Samples) -> bool:
 def level_bars(samples: Samples) -> tuple[list[Bar], int]:
     """Each level's share of each sample, and how many levels that differ less were left out."""
     levels, counts = level_counts(*samples)
-    shares = counts / [[len(sample)] for sample in samples]
+    shares = counts / [[weights_of(sample).sum()] for sample in samples]
     shown = np.arange(len(levels))
     if samples[0].dtype == "category":
         shown = np.argsort(-np.abs(shares[0] - shares[1]), kind="stable")[:_LEVELS]
@@ -59,7 +67,8 @@ def histogram(samples: Samples) -> tuple[Figure, bool]:
         start, stop = scale.transform([low, high])
         edges = scale.inverted().transform(np.linspace(start, stop, bins + 1))
     for each, sample, colour in zip(values, samples, (BLUE, ORANGE), strict=True):
-        shares = np.histogram(each.clip(edges[0], edges[-1]), edges)[0] / len(sample)
+        weights = weights_of(sample.dropna()) / weights_of(sample).sum()
+        shares = np.histogram(each.clip(edges[0], edges[-1]), edges, weights=weights)[0]
         axes.stairs(shares, edges, fill=True, color=colour, alpha=0.16)
         axes.stairs(shares, edges, color=colour, linewidth=1.5)
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
@@ -92,7 +101,7 @@ def scatter(across: Samples, up: Samples) -> Figure | None:
 
 
 def _missing(samples: Samples) -> list[tuple[str, np.ndarray]]:
-    shares = np.array([sample.isna().mean() for sample in samples])
+    shares = np.array([np.average(each.isna(), weights=weights_of(each)) for each in samples])
     return [("(missing)", shares)] if shares.any() else []
 
 

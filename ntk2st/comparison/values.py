@@ -22,11 +22,19 @@ def as_numbers(column: pd.Series) -> np.ndarray:
     return np.where(column.isna(), np.nan, numbers)
 
 
+def weights_of(column: pd.Series) -> np.ndarray:
+    """Each value's weight: 1, or with groups its share of one, which the column's index holds."""
+    if "weight" not in column.index.names:
+        return np.ones(len(column))
+    return column.index.get_level_values("weight").to_numpy()
+
+
 def level_counts(x: pd.Series, y: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     """The labels or numbers that occur ``(k,)``, in order, and each sample's counts ``(2, k)``."""
-    first, second = as_numbers(x.dropna()), as_numbers(y.dropna())
-    levels, codes = np.unique(np.concatenate([first, second]), return_inverse=True)
-    counts = [np.bincount(part, minlength=len(levels)) for part in np.split(codes, [len(first)])]
+    x, y = x.dropna(), y.dropna()
+    levels, codes = np.unique(np.concatenate([as_numbers(x), as_numbers(y)]), return_inverse=True)
+    parts = zip(np.split(codes, [len(x)]), (x, y), strict=True)
+    counts = [np.bincount(part, weights_of(sample), len(levels)) for part, sample in parts]
     if x.dtype == "category":
         levels = x.cat.categories.to_numpy()[levels.astype(int)]
     return levels, np.array(counts)
@@ -39,8 +47,8 @@ def share(value: float) -> str:
         >>> [share(value) for value in (0, 0.00004, 0.031, 0.5, 0.9996)]
         ['0%', '<0.1%', '3.1%', '50%', '>99.9%']
     """
-    if value in (0, 1):
-        return f"{value:.0%}"
+    if round(value, 12) in (0, 1):
+        return f"{abs(value):.0%}"
     if not 0.001 <= value <= 0.999:
         return "<0.1%" if value < 0.5 else ">99.9%"
     return f"{100 * value:.1f}".removesuffix(".0") + "%"

@@ -15,31 +15,37 @@ _TYPICAL = 8
 def effect_size(scores: np.ndarray, held_out: Pooled) -> EffectSize | None:
     """The area under the ROC curve, with Wilson's interval at its effective sample size.
 
-    That size comes from the variance of DeLong et al. (1988), summed within each group. It is at
-    most that of indistinguishable samples, since the variance vanishes as the overlap does.
+    Each group counts once in its sample, however many rows it has. The effective size comes from
+    the variance of DeLong et al. (1988), summed within each group. It is at most that of
+    indistinguishable samples, since the variance vanishes as the overlap does.
     """
     if held_out.smaller < _FEWEST:
         return None
+    cells = 2 * held_out.groups + held_out.first
+    weights = 1 / np.bincount(cells)[cells]
     x, y = (scores[rows] for rows in held_out.masks)
-    wins, losses = _share_below(x, y), 1 - _share_below(y, x)
-    auc = float(wins.mean())
+    of_x, of_y = (weights[rows] / weights[rows].sum() for rows in held_out.masks)
+    wins, losses = _share_below(x, y, of_y), 1 - _share_below(y, x, of_x)
+    auc = float(np.clip(wins @ of_x, 0, 1))
     influence = np.empty(len(scores))
-    influence[held_out.first], influence[~held_out.first] = (wins - auc), (losses - auc)
-    influence /= np.where(held_out.first, len(x), len(y))
+    influence[held_out.first] = of_x * (wins - auc)
+    influence[~held_out.first] = of_y * (losses - auc)
     variance = np.square(np.bincount(held_out.groups, influence)).sum()
 
-    most = 3 * len(x) * len(y) / len(scores)
-    n = min(auc * (1 - auc) / variance, most) if variance else held_out.smaller
+    most = 3 / (of_x @ of_x + of_y @ of_y)
+    n = min(auc * (1 - auc) / variance, most) if variance > 1e-24 else held_out.smaller
     spread = stdtrit(held_out.smaller - 1, 0.975) ** 2 / n
     centre, half = auc + spread / 2, math.sqrt(spread * (auc * (1 - auc) + spread / 4))
     low, high = (float(centre + sign * half) / float(1 + spread) for sign in (-1, 1))
     return EffectSize(auc, max(0.0, min(low, auc)), min(1.0, max(high, auc)))
 
 
-def _share_below(values: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """For each value, the share of the others below it; a tie counts half."""
-    others = np.sort(others)
-    return (others.searchsorted(values) + others.searchsorted(values, "right")) / (2 * len(others))
+def _share_below(values: np.ndarray, others: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """For each value, the weight of the others below it; a tie counts half."""
+    order = others.argsort()
+    below = np.r_[0, weights[order].cumsum()]
+    others = others[order]
+    return (below[others.searchsorted(values)] + below[others.searchsorted(values, "right")]) / 2
 
 
 def typical_rows(

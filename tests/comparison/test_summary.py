@@ -2,10 +2,17 @@ import json
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 
+from ntk2st.api import compare
+from ntk2st.comparison.outcome import Outcome
 from ntk2st.comparison.summary import as_record, as_text
+from ntk2st.comparison.values import weights_of
+from ntk2st.data.arrays import as_table
 from ntk2st.result import EffectSize
+from ntk2st.seeding import Seed
+from ntk2st.stats import PermutationTest
 from tests.comparison.outcomes import ESCAPE, MARKUP, hostile, outcome_of
 
 STEPS = np.arange(101.0)
@@ -58,3 +65,22 @@ def test_json_keeps_names_exactly_and_has_no_number_that_json_lacks():
     record = json.loads(json.dumps(as_record(outcome), allow_nan=False))
     assert (record["importances"], record["effect_size"]) == ({MARKUP: None, ESCAPE: 2}, None)
     assert record["typical_rows"]["y"] == [{"position": 0, "line": 2, "file": None}]
+
+
+def test_the_words_compare_each_paired_group_with_itself():
+    rng = np.random.default_rng(0)
+    levels = np.sort(rng.lognormal(4.5, 1, 80))
+    # The large shops have more rows in the second sample, so the pooled median rises.
+    shops = np.arange(80).repeat(10), np.arange(80).repeat(2 + np.arange(80) // 3)
+    x, y = (
+        pd.DataFrame(
+            {"shop": own, "sales": levels[own] * fall * rng.normal(1, 0.02, len(own))}
+        ).assign(noise=rng.normal(size=len(own)))
+        for own, fall in zip(shops, (1, 0.85), strict=True)
+    )
+    assert y.sales.median() > x.sales.median()
+    table = as_table(x, y, group="shop")
+    found = Outcome(table, compare(table, "auto", PermutationTest(), Seed(0)), "row")
+    assert found.changes["sales"].startswith("lower in 80 of 80 groups, typically by 1")
+    first, second = (np.average(each, weights=weights_of(each)) for each in found.samples("sales"))
+    assert second / first == pytest.approx(0.85, abs=0.01)
