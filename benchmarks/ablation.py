@@ -34,7 +34,7 @@ def pvalues(problem: Problem, rng: Generator) -> dict[str, float]:
         ).pvalue
         for out in ("nothing", *parts)
     }
-    share = trained_share(pooled, TEST.n_permutations)
+    share = trained_share(pooled, TEST)
     trained = sequential(pooled, TEST, seed).pvalue / share if share else 1.0
     combined = {out: min(p / (1 - share), trained) for out, p in untrained.items()}
     return {**combined, "sequential": untrained["nothing"]}

@@ -12,13 +12,13 @@ from repeats import markdown, repeat
 import ntk2st
 
 
-def mixed(rng: Generator) -> pd.DataFrame:
+def mixed(rng: Generator, n: int = 80) -> pd.DataFrame:
     columns = {
-        "amount": np.where(rng.random(80) < 0.2, np.nan, rng.lognormal(size=80)),
-        "count": rng.poisson(0.5, 80),
-        "flag": rng.random(80) < 0.1,
-        "town": [f"town {number}" for number in rng.geometric(0.2, 80)],
-        "day": np.datetime64("2024-01-01") + rng.integers(30, size=80),
+        "amount": np.where(rng.random(n) < 0.2, np.nan, rng.lognormal(size=n)),
+        "count": rng.poisson(0.5, n),
+        "flag": rng.random(n) < 0.1,
+        "town": [f"town {number}" for number in rng.geometric(0.2, n)],
+        "day": np.datetime64("2024-01-01") + rng.integers(30, size=n),
     }
     return pd.DataFrame(columns)
 
@@ -31,29 +31,48 @@ NULLS: dict[str, Callable[[Generator], tuple]] = {
     "Mixed types with gaps, 40 rows a side": lambda rng: halves(mixed(rng), rng),
     "Palmer penguins, 50 rows a side": lambda rng: halves(real_table("penguins"), rng, 50),
 }
-COUNTS = {"auto": 1000, "spectral": 300, "sequential": 300, "split": 300}
+# Enough rows for `auto` to train, and then to tie rows into bundles.
+TRAINED, BUNDLED = (
+    "Mixed types with gaps, 600 rows a side",
+    "Mixed types with gaps, 5,000 rows a side",
+)
+LARGE: dict[str, Callable[[Generator], tuple]] = {
+    TRAINED: lambda rng: halves(mixed(rng, 1200), rng),
+    BUNDLED: lambda rng: halves(mixed(rng, 10_000), rng),
+}
+COUNTS = {
+    "small": {
+        (case, method): count
+        for case in NULLS
+        for method, count in {
+            "auto": 1000,
+            "spectral": 300,
+            "sequential": 300,
+            "split": 300,
+        }.items()
+    },
+    "large": {(TRAINED, method): 500 for method in ("auto", "split", "sequential")}
+    | {(BUNDLED, "auto"): 200},
+}
 
 
-def alarms(case: str, method: str) -> float:
+def alarms(case: str, method: str, count: int) -> str:
     def pvalue(rng: Generator) -> float:
-        x, y = NULLS[case](rng)
+        x, y = (NULLS | LARGE)[case](rng)
         return ntk2st.two_sample_test(x, y, method=method, seed=int(rng.integers(2**31))).pvalue
 
-    pvalues = repeat(case, method, COUNTS[method], pvalue)
-    return sum(p <= 0.05 for p in pvalues) if len(pvalues) == COUNTS[method] else np.nan
+    pvalues = repeat(case, method, count, pvalue)
+    return f"{sum(p <= 0.05 for p in pvalues)} of {len(pvalues):,}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--methods", nargs="+", choices=COUNTS, default=list(COUNTS))
-    table = pd.DataFrame(
-        {
-            f"{method}, of {COUNTS[method]:,}": {case: alarms(case, method) for case in NULLS}
-            for method in parser.parse_args().methods
-        }
-    )
-    table.loc["All"] = table.sum(skipna=False)
-    print(markdown(table, "{:.0f}"))
+    parser.add_argument("nulls", choices=COUNTS, nargs="?", default="small")
+    parser.add_argument("--methods", nargs="+", default=["auto", "spectral", "split", "sequential"])
+    options = parser.parse_args()
+    counts = {key: n for key, n in COUNTS[options.nulls].items() if key[1] in options.methods}
+    table = pd.Series({key: alarms(*key, count) for key, count in counts.items()})
+    print(markdown(table.unstack(sort=False).fillna(""), "{}"))
 
 
 if __name__ == "__main__":

@@ -14,9 +14,6 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-test:
-  n_permutations: 100
-
 power:
   replicates: 1000
   level: false  # also measure the rejection rate under the null

@@ -5,5 +5,5 @@ kernel: trained  # or frozen, which trains the network's linearisation
 
 test:
   alpha: 0.05
-  n_permutations: 999
+  n_permutations: null  # 999 for a run and 100 for a study, or more if those cannot reach alpha
   alternative: greater  # or two-sided

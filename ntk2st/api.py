@@ -1,11 +1,10 @@
 """The one-call test."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
-import torch
 from torch import nn
 
 from ntk2st.cautions import cautions
@@ -19,9 +18,10 @@ from ntk2st.methods.sequential import sequential
 from ntk2st.methods.spectral import network_kernel, spectral
 from ntk2st.methods.split import split
 from ntk2st.methods.verdict import Verdict
+from ntk2st.networks.isolation import isolated
 from ntk2st.result import Explanation, TwoSampleResult
 from ntk2st.seeding import Seed
-from ntk2st.stats import PermutationTest
+from ntk2st.stats import PermutationTest, permutations_for
 from ntk2st.tables import Table
 
 Method = Callable[[Pooled, PermutationTest, Seed], Verdict]
@@ -39,7 +39,7 @@ def two_sample_test(
     *,
     method: str = "auto",
     alpha: float = 0.05,
-    n_permutations: int = 999,
+    n_permutations: int | None = None,
     alternative: str = "greater",
     seed: int = 0,
     ignore: Iterable[str] = (),
@@ -61,6 +61,7 @@ def two_sample_test(
             block of rows and then trains on it. ``"auto"`` combines the most powerful parts.
         alpha: The level of the test.
         n_permutations: Relabellings to draw; the smallest p-value is 1/(n_permutations + 1).
+            By default 999, or 10/alpha − 1 if that is more.
         alternative: ``"greater"``, or ``"two-sided"`` for the absolute value of a trained
             network's statistic. The other statistics are squares, and have no sign.
         seed: Fixes the split, the weights and the permutations. Choose it before you look.
@@ -81,6 +82,8 @@ def two_sample_test(
         True
     """
     check_choice("method", method, METHODS)
+    if n_permutations is None:
+        n_permutations = permutations_for(alpha)
     test, streams = PermutationTest(alpha, n_permutations, alternative), Seed(seed)
     if network is not None and method != "spectral":
         raise InputError(f'network needs method="spectral"; {method!r} has a network of its own')
@@ -97,9 +100,11 @@ def compare(
             return METHODS[method](pooled, test, seed)
         return spectral(pooled, test, seed, network_kernel(network, table, pooled))
 
-    with _own_modes():
+    with isolated():
         tested = matchings(Pooled.of(table, seed), seed)
-        verdict = max(map(run, tested), key=lambda verdict: verdict.pvalue)
+        verdicts = [run(pooled) for pooled in tested]
+    verdict, floor = max(verdicts, key=attrgetter("pvalue")), max(each.floor for each in verdicts)
+    unreached = test.out_of_reach(floor, verdict.pvalue)
     return TwoSampleResult(
         method=method,
         statistic=verdict.statistic,
@@ -110,28 +115,12 @@ def compare(
         seed=int(seed.value),
         null_distribution=verdict.null.numpy(),
         part=verdict.part,
-        warnings=(*_out_of_reach(verdict, test), *cautions(table), *table.notes),
-        _explain=partial(_explained, tested[-1], seed),
+        warnings=(*unreached, *cautions(table), *table.notes),
+        _explain=partial(_explained, tested[-1], table.n_x, seed),
+        can_reject=not unreached,
     )
 
 
-def _explained(pooled: Pooled, seed: Seed) -> Explanation:
-    with _own_modes():
-        return explain(pooled, seed)
-
-
-@contextmanager
-def _own_modes() -> Iterator[None]:
-    """The caller may be inside no_grad, inference mode or autocast."""
-    with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
-        yield
-
-
-def _out_of_reach(verdict: Verdict, test: PermutationTest) -> Iterator[str]:
-    if min(verdict.floor * (1 - 1e-9), verdict.pvalue) > test.alpha:
-        few = 1 / (test.n_permutations + 1) > test.alpha
-        cause = "There are too few permutations" if few else "The samples are too small"
-        yield (
-            f"{cause} to ever reach alpha {test.alpha:g}: however much the samples differ, the "
-            f"p-value stays at about {verdict.floor:.2g} or above."
-        )
+def _explained(pooled: Pooled, n_x: int, seed: Seed) -> Explanation:
+    with isolated():
+        return explain(pooled, n_x, seed)

@@ -61,6 +61,8 @@ class TwoSampleResult:
         null_distribution: The statistic under other labellings of the rows, read-only.
         part: For ``"auto"``, the part that gave the most evidence; otherwise the method.
         warnings: Reasons to doubt the verdict, a sentence each.
+        can_reject: False if the rows or the permutations are too few for any p-value to reach
+            ``alpha``. The result then says nothing about the samples.
     """
 
     method: str
@@ -74,6 +76,7 @@ class TwoSampleResult:
     part: str = "split"
     warnings: tuple[str, ...] = ()
     _explain: Callable[[], Explanation] = field(default=unexplained)
+    can_reject: bool = field(default=True, kw_only=True)
 
     def __post_init__(self) -> None:
         self.null_distribution.setflags(write=False)
@@ -105,7 +108,9 @@ class TwoSampleResult:
     @property
     def verdict(self) -> str:
         """The finding in a sentence."""
-        return "The samples differ." if self.reject else "No difference was detected."
+        if self.reject:
+            return "The samples differ."
+        return "No difference was detected." if self.can_reject else "The test could not reject."
 
     def __repr__(self) -> str:
         relation = "<=" if self.reject else ">"
@@ -142,6 +147,7 @@ def to_record(result: TwoSampleResult) -> dict[str, Any]:
     return {
         "format_version": RESULT.version,
         "reject": result.reject,
+        "can_reject": result.can_reject,
         **{name: getattr(result, name) for name in _STORED},
         "warnings": list(result.warnings),
         "null_distribution": result.null_distribution.tolist(),
@@ -153,4 +159,5 @@ def from_record(record: dict[str, Any]) -> TwoSampleResult:
     record = RESULT.upgraded(record)
     null = np.array(record["null_distribution"], dtype=float)
     stored = {name: record[name] for name in _STORED}
+    stored["can_reject"] = record.get("can_reject", 1 / (len(null) + 1) <= record["alpha"])
     return TwoSampleResult(**stored, null_distribution=null, warnings=tuple(record["warnings"]))

@@ -18,6 +18,7 @@ from torch import Tensor
 from ntk2st.errors import InputError, check_between, check_choice, check_integer
 
 MAX_PERMUTATIONS = 1_000_000
+STUDY_PERMUTATIONS = 100  # As in the studies of Khurana, Cheng and Cloninger.
 _CHUNK_ENTRIES = 1 << 22  # Relabellings are held 32 MB at a time.
 
 
@@ -92,6 +93,31 @@ def rate_interval(successes: ArrayLike, trials: ArrayLike) -> tuple[np.ndarray, 
     return np.where(k == 0, 0.0, low), np.where(k == n, 1.0, high)
 
 
+def permutations_for(alpha: float) -> int:
+    """999, or for a small alpha enough for ten draws to be expected beyond the threshold.
+
+    With fewer, their luck would often decide the verdict.
+    """
+    check_between("alpha", alpha, 0, 1)
+    return max(999, math.ceil(min(10 / alpha, MAX_PERMUTATIONS)) - 1)
+
+
+def usual_permutations(usual: int, alpha: float) -> int:
+    """A protocol's ``usual`` number, unless no p-value could then reach alpha."""
+    enough = permutations_for(alpha)
+    return usual if 1 / (usual + 1) <= alpha else enough
+
+
+def smallest_pvalue(log_labellings: float, draws: int, mirrored: bool = False) -> float:
+    """About the least that `pvalue` can be; if ``mirrored``, a labelling ties with its opposite."""
+    return min(1.0, max((1 + mirrored) * math.exp(-log_labellings), 1 / (draws + 1)))
+
+
+def log_divisions(n_x: int, n_y: int) -> float:
+    """The logarithm of the number of ways to divide rows into samples of these sizes."""
+    return math.lgamma(n_x + n_y + 1) - math.lgamma(n_x + 1) - math.lgamma(n_y + 1)
+
+
 class Permuted(NamedTuple):
     """What a permutation test finds, in float64: ``(...)``, ``(...)`` and ``(..., B)``."""
 
@@ -119,6 +145,26 @@ class PermutationTest:
         check_between("alpha", self.alpha, 0, 1)
         check_integer("n_permutations", self.n_permutations, 1, MAX_PERMUTATIONS)
         check_choice("alternative", self.alternative, ("greater", "two-sided"))
+
+    def floor(self, n_x: int, n_y: int) -> float:
+        """About the smallest p-value that the test can give on so many rows."""
+        mirrored = self.alternative == "two-sided" and n_x == n_y
+        return smallest_pvalue(log_divisions(n_x, n_y), self.n_permutations, mirrored)
+
+    def reaches(self, floor: float) -> bool:
+        """Whether a test whose smallest p-value is ``floor`` can reject."""
+        return floor * (1 - 1e-9) <= self.alpha
+
+    def out_of_reach(self, floor: float, found: float = 1.0) -> tuple[str, ...]:
+        """A sentence on why it cannot; none if it can, or if the p-value ``found`` shows so."""
+        if self.reaches(min(floor, found)):
+            return ()
+        few = not self.reaches(1 / (self.n_permutations + 1))
+        cause = "There are too few permutations" if few else "The samples are too small"
+        return (
+            f"{cause} to ever reach alpha {self.alpha:g}: however much the samples differ, the "
+            f"p-value stays at about {floor:.2g} or above.",
+        )
 
     def __call__(self, scores: Tensor, n_x: int, generator: np.random.Generator) -> Permuted:
         """Test scores ``(..., n)`` whose making saw none of these rows' labels."""

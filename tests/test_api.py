@@ -88,6 +88,24 @@ def test_too_few_permutations_are_named():
     assert "too few permutations" in warning
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_the_default_device_may_be_another(method, rng):
+    x, y = rng.normal(size=(2, 30, 3))
+    expected = two_sample_test(x, y, method=method)
+    with torch.device("meta"):
+        result = two_sample_test(x, y, method=method)
+        assert (result.pvalue, result.importances) == (expected.pvalue, expected.importances)
+
+
+def test_a_network_that_embeds_gets_tokens(rng):
+    nn = torch.nn
+    network = nn.Sequential(nn.Embedding(9, 4), nn.Flatten(), nn.Linear(12, 1))
+    x, y = rng.integers(6, size=(2, 40, 3))
+    assert two_sample_test(x, y + 3, method="spectral", network=network).reject
+    with pytest.raises(ValueError, match="network cannot take rows"):
+        two_sample_test(x, y + 4, method="spectral", network=network)
+
+
 def test_every_kind_of_input_gives_one_result(rng):
     x, y = rng.integers(9, size=(2, 30, 2))
     forms = [

@@ -10,6 +10,7 @@ from ntk2st.comparison.options import Options
 from ntk2st.comparison.outcome import Kind, Outcome
 from ntk2st.comparison.summary import as_record, as_text
 from ntk2st.comparison.terminal import printable, show
+from ntk2st.errors import InputError
 from ntk2st.seeding import Seed
 from ntk2st.stats import PermutationTest
 from ntk2st.tables import read_table
@@ -33,6 +34,8 @@ def run(options: Options) -> int:
             write_page(outcome, options.report.resolve())
         if not options.json:
             show(f"\nReport: {printable(str(options.report))}")
+    if options.check and not outcome.result.can_reject:
+        raise InputError(f"--check could never fail. {outcome.result.warnings[0]}")
     return int(options.check and outcome.result.reject)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 
 from ntk2st.comparison.changes import describe
@@ -13,7 +14,6 @@ from ntk2st.result import PARTS, TwoSampleResult
 from ntk2st.tables.table import Table
 
 Kind = Literal["row", "image", "text"]
-NOT_THE_SAME = "That does not rule one out: it may be too small to find with this much data."
 JOINTLY = "only jointly with other columns"
 _TOP_COLUMNS = 6
 # The AUCs at which a Gaussian shift has Cohen's d of 0.8, 0.5 and 0.2.
@@ -37,6 +37,13 @@ class Outcome:
     def warnings(self) -> list[str]:
         """Reasons to doubt the verdict."""
         return [printable(warning) for warning in self.result.warnings]
+
+    @property
+    def caveat(self) -> str:
+        """What follows a verdict other than "The samples differ"."""
+        if self.result.can_reject:
+            return "That does not rule one out: it may be too small to find with this much data."
+        return "Its p-value says nothing about the samples; the warning gives the cause."
 
     @property
     def found_by(self) -> str | None:
@@ -99,9 +106,31 @@ class Outcome:
         return [name for name, change in self.changes.items() if change == JOINTLY]
 
     def samples(self, name: str) -> tuple[pd.Series, pd.Series]:
-        """A column's values in the first sample and in the second."""
-        column = self.table.frame[name]
-        return column.iloc[: self.table.n_x], column.iloc[self.table.n_x :]
+        """A column's values in the first sample and in the second; see `weights_of`."""
+        x, y = (self.table.frame[name].iloc[rows].set_axis(index) for rows, index in self._sides)
+        return x, y
+
+    @cached_property
+    def _sides(self) -> list[tuple[slice | np.ndarray, pd.Index]]:
+        """Each sample's rows and their index. Groups count as in the test: once each."""
+        n_x, groups = self.table.n_x, self.table.groups
+        if groups is None:
+            return [
+                (slice(n_x), pd.RangeIndex(n_x)),
+                (slice(n_x, None), pd.RangeIndex(self.table.n_y)),
+            ]
+        x, y = np.split(groups, [n_x])
+        paired = np.isin(x, y), np.isin(y, x)
+        # Unpaired groups are compared only with those of the other sample.
+        lone = paired[0].all() or paired[1].all()
+        sides: list[tuple[slice | np.ndarray, pd.Index]] = []
+        for start, own, kept in zip((0, n_x), (x, y), paired, strict=True):
+            rows = np.flatnonzero(kept | (not lone))
+            weights = 1 / np.bincount(own[rows])[own[rows]]
+            weights *= weights.sum() / (weights @ weights)  # They sum to Kish's effective size.
+            index = pd.MultiIndex.from_arrays([own[rows], weights], names=["group", "weight"])
+            sides.append((start + rows, index))
+        return sides
 
     def typical(self, side: int) -> list[int]:
         """The typical rows of the first (0) or second (1) sample, as rows of the table."""

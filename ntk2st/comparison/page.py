@@ -8,7 +8,7 @@ from typing import Any
 import matplotlib
 
 from ntk2st.comparison import figures
-from ntk2st.comparison.outcome import NOT_THE_SAME, Outcome
+from ntk2st.comparison.outcome import Outcome
 from ntk2st.comparison.terminal import printable
 from ntk2st.comparison.values import cell
 from ntk2st.media.pixels import thumbnail
@@ -45,7 +45,7 @@ def _page(outcome: Outcome) -> Page:
         facts["found by"] = outcome.found_by
 
     size = f"The size of the difference is {outcome.size}." if outcome.size else ""
-    sentences = [size if result.reject else NOT_THE_SAME, outcome.separation]
+    sentences = [size if result.reject else outcome.caveat, outcome.separation]
     # Without a rejection, the top columns and the typical rows are those of chance.
     found = [*_ranking(outcome), *_columns(outcome), *_typical(outcome)] if result.reject else []
     settings = {

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any
 
-from ntk2st.comparison.outcome import NOT_THE_SAME, Outcome
+from ntk2st.comparison.outcome import Outcome
 from ntk2st.comparison.terminal import printable
 from ntk2st.comparison.values import cell
 from ntk2st.result import to_record
@@ -38,7 +38,7 @@ def as_record(outcome: Outcome) -> dict[str, Any]:
 
 def _verdict(outcome: Outcome) -> Iterator[str]:
     result, (first, second) = outcome.result, outcome.names
-    yield from _wrapped(result.verdict if result.reject else f"{result.verdict} {NOT_THE_SAME}")
+    yield from _wrapped(result.verdict if result.reject else f"{result.verdict} {outcome.caveat}")
     yield f"  first    {first} ({result.n_x:,} {outcome.kind}s)"
     yield f"  second   {second} ({result.n_y:,} {outcome.kind}s)"
     found = f"; found by: {outcome.found_by}" if outcome.found_by else ""

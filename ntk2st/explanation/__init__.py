@@ -10,13 +10,16 @@ from ntk2st.result import Explanation
 from ntk2st.seeding import Seed
 
 
-def explain(pooled: Pooled, seed: Seed) -> Explanation:
-    """Train on half of the rows, and read the other half with that network."""
+def explain(pooled: Pooled, n_x: int, seed: Seed) -> Explanation:
+    """Train on half of the rows, and read the other half with that network.
+
+    ``n_x`` counts the first sample as it was given, before any group was cut.
+    """
     train, held_out = halves(pooled, seed)
     witness = learn_witness(train, seed)
     scores = score_blind(witness, held_out.rows).double().numpy()
     return Explanation(
         importances(pooled, witness, held_out, seed) if pooled.columns else {},
         effect_size(scores, held_out),
-        typical_rows(scores, held_out, int(pooled.first.sum())),
+        typical_rows(scores, held_out, n_x),
     )

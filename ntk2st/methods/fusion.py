@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ntk2st import stats
 from ntk2st.methods.units import Units
-from ntk2st.methods.verdict import Verdict, floor_of
+from ntk2st.methods.verdict import Verdict
 from ntk2st.networks.fused import inner_products
 
 _TAIL = 0.04  # The share of labellings that calibrates a statistic.
@@ -65,7 +65,7 @@ def fuse(parts: Mapping[str, Sequence[Bank]], units: Units, count: int) -> Verdi
     by_part = torch.stack(shares).clamp(min=torch.finfo(torch.float32).min if owners else 0)
     fused, best = by_part.logsumexp(0), int(by_part[:, 0].argmax())
     pvalue = stats.pvalue(fused[0], fused[1:], _TOLERANCE).item()
-    floor = floor_of(units.log_labellings, count, units.mirrored)
+    floor = stats.smallest_pvalue(units.log_labellings, count, units.mirrored)
     return Verdict(by_part[best, 0].item(), pvalue, by_part[best, 1:], names[best], floor)
 
 

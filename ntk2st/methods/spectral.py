@@ -17,7 +17,7 @@ from ntk2st.methods.fusion import Bank, fuse
 from ntk2st.methods.units import Units
 from ntk2st.methods.verdict import Verdict
 from ntk2st.networks.fused import inner_products
-from ntk2st.networks.scoring import as_input
+from ntk2st.networks.scoring import as_input, score
 from ntk2st.ntk.gradients import Gradients
 from ntk2st.ntk.gram import Gram
 from ntk2st.seeding import Seed
@@ -89,14 +89,24 @@ def network_kernel(network: nn.Module, table: Table, pooled: Pooled) -> Kernel:
         if values.dtype != float or values.isna().any():
             raise InputError(f"network needs numbers and no missing value, unlike column {name!r}")
     given = table.frame.to_numpy() if table.features is None else table.features
-    rows = as_input(network, torch.from_numpy(given[pooled.origins]))
-    try:
-        gram = Gram(Gradients(network), rows)
-        gram(rows[:2])
-    except RuntimeError as error:
-        shape = tuple(rows.shape[1:])
-        raise InputError(f"network cannot take rows of shape {shape}: {error}") from None
+    rows = rows_for(network, torch.from_numpy(given[pooled.origins]).double())
+    gram = Gram(Gradients(network), rows)
     return lambda some: gram(rows[some], rows[:_LANDMARKS]).cpu().float()
+
+
+def rows_for(network: nn.Module, rows: Tensor) -> Tensor:
+    """The rows as the network takes them: as floats or, failing that, as whole tokens."""
+    for form in (rows, rows.long())[: 1 + bool((rows % 1 == 0).all())]:
+        form = as_input(network, form)
+        try:
+            # The rows with the extreme values, since a token may lie outside the vocabulary.
+            flat = form.flatten(1)
+            score(network, form[[flat.amin(1).argmin(), flat.amax(1).argmax()], ...])
+        except (RuntimeError, IndexError) as error:
+            fault = error
+        else:
+            return form
+    raise InputError(f"network cannot take rows of shape {tuple(rows.shape[1:])}: {fault}")
 
 
 def _eigenpairs(matrix: Tensor) -> tuple[Tensor, Tensor]:

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from ntk2st import stats
 from ntk2st.data.pooled import Pooled
 from ntk2st.methods.units import Units
-from ntk2st.methods.verdict import Verdict, floor_of
+from ntk2st.methods.verdict import Verdict
 from ntk2st.methods.witness import learn_witness
 from ntk2st.networks.scoring import score
 from ntk2st.seeding import Seed
@@ -20,7 +20,9 @@ def split(pooled: Pooled, test: stats.PermutationTest, seed: Seed) -> Verdict:
     two_sided = test.alternative == "two-sided"
     draws = draws.abs() if two_sided else draws
     pvalue = stats.pvalue(draws[0], draws[1:], tolerance).item()
-    floor = floor_of(units.log_labellings, test.n_permutations, two_sided and units.mirrored)
+    floor = stats.smallest_pvalue(
+        units.log_labellings, test.n_permutations, two_sided and units.mirrored
+    )
     return Verdict(draws[0].item(), pvalue, draws[1:], "split", floor)
 
 

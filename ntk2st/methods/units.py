@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ntk2st.data.pooled import Pooled
-from ntk2st.stats import random_relabellings, relabellings
+from ntk2st.stats import log_divisions, random_relabellings, relabellings
 
 MOST_UNITS = 4096
 _FEWEST_BUNDLES = 64  # In the smaller sample.
@@ -112,8 +112,7 @@ class Units:
     @property
     def log_labellings(self) -> float:
         """The logarithm of the number of labellings."""
-        free = math.lgamma(self._free + 1) - math.lgamma(self._a + 1) - math.lgamma(self._b + 1)
-        return free + self._pairs * math.log(2)
+        return log_divisions(self._a, self._b) + self._pairs * math.log(2)
 
     @property
     def mirrored(self) -> bool:

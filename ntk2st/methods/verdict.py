@@ -1,6 +1,5 @@
 """What a method finds."""
 
-import math
 from typing import NamedTuple
 
 from torch import Tensor
@@ -19,8 +18,3 @@ class Verdict(NamedTuple):
     null: Tensor
     part: str
     floor: float
-
-
-def floor_of(log_labellings: float, draws: int, mirrored: bool) -> float:
-    """The smallest p-value; if ``mirrored``, each labelling ties with its opposite."""
-    return min(1.0, max((1 + mirrored) * math.exp(-log_labellings), 1 / (draws + 1)))

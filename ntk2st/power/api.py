@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from typing import Any
@@ -13,15 +14,17 @@ from torch import nn
 from ntk2st.data.samples import Source
 from ntk2st.errors import InputError, check_integer
 from ntk2st.networks import PairedMLP
+from ntk2st.networks.isolation import isolated
 from ntk2st.power.grid import as_list, cells
 from ntk2st.power.replicates import Hardware
 from ntk2st.power.study import Study
 from ntk2st.power.table import merge, power_table
 from ntk2st.protocol import Protocol
-from ntk2st.stats import PermutationTest
+from ntk2st.stats import STUDY_PERMUTATIONS, PermutationTest, usual_permutations
 from ntk2st.training import PLAIN_SGD, BatchSize
 
 
+@isolated()
 def power_study(
     source: Source,
     *,
@@ -34,7 +37,7 @@ def power_study(
     method: str = "split",
     level: bool = False,
     alpha: float = 0.05,
-    n_permutations: int = 100,
+    n_permutations: int | None = None,
     seed: int = 0,
     device: str | torch.device = "cpu",
     dtype: torch.dtype = torch.float32,
@@ -42,7 +45,8 @@ def power_study(
 ) -> pd.DataFrame:
     """Measure how often the test rejects, over many draws of data and weights.
 
-    The defaults are the protocol of Khurana, Cheng and Cloninger. Nothing is printed or written.
+    The defaults are the protocol of Khurana, Cheng and Cloninger. Nothing is printed or written,
+    but for a warning if a cell's test has too few rows or permutations to ever reject.
 
     Args:
         source: The problem, such as `ntk2st.data.Mixture`.
@@ -57,7 +61,7 @@ def power_study(
             with its own defaults, and gives one row a cell.
         level: Also measure the rejection rate with both samples from the first distribution.
         alpha: The level of each test.
-        n_permutations: Relabellings in each test.
+        n_permutations: Relabellings in each test: 100, or more if those cannot reach alpha.
         seed: Fixes everything.
         device: Where to train.
         dtype: ``torch.float32`` or ``torch.float64``.
@@ -75,6 +79,8 @@ def power_study(
     """
     if not hasattr(source, "draw") or isinstance(source, type):
         raise TypeError(f"source must be a problem such as ntk2st.data.Mixture(), got {source!r}")
+    if n_permutations is None:
+        n_permutations = usual_permutations(STUDY_PERMUTATIONS, alpha)
     protocol = Protocol(
         source, model, optimizer, batch_size, PermutationTest(alpha, n_permutations)
     )
@@ -91,6 +97,8 @@ def power_study(
         hardware=Hardware(torch.device(device), dtype),
         memory_budget=memory_budget,
     )
+    for warning in study.warnings:
+        warnings.warn(warning, stacklevel=3)
     with closing(study.run(study.jobs())) as finished:
         results = merge(finished)
     return power_table([cell.values for cell in study.cells], study.epochs, alpha, results)

@@ -82,6 +82,28 @@ class Study:
         hypotheses = (False, True) if self.level else (False,)
         return [(cell, null) for cell in range(len(self.cells)) for null in hypotheses]
 
+    @cached_property
+    def warnings(self) -> list[str]:
+        """A sentence for each cell whose test can never reject, so that its power means nothing."""
+        places: dict[str, list[str]] = {}
+        for cell in self.cells:
+            for sentence in self._out_of_reach(cell.protocol):
+                where = ", ".join(f"{axis} {value:g}" for axis, value in cell.values.items())
+                places.setdefault(sentence, []).append(where)
+        at = {
+            key: f" at {'; '.join(own)}" * (len(own) < len(self.cells))
+            for key, own in places.items()
+        }
+        return [f"The test could not reject{at[sentence]}. {sentence}" for sentence in places]
+
+    def _out_of_reach(self, protocol: Protocol) -> Sequence[str]:
+        train, test = protocol.source.draw(Seed(self.seed))
+        if self.method == "split":
+            return protocol.test.out_of_reach(protocol.test.floor(test.n_x, test.n_y))
+        rows = train.joined(test)
+        result = two_sample_test(rows.x, rows.y, method=self.method, **vars(protocol.test))
+        return () if result.can_reject else result.warnings[:1]
+
     def jobs(self, done: Sequence[Job] = (), processes: int = 1) -> list[Job]:
         """Chunks that cover what ``done`` does not, evenly enough to keep every thread busy."""
         missing = {part: np.ones(self.replicates, dtype=bool) for part in self.parts}

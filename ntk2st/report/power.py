@@ -11,6 +11,7 @@ from ntk2st.power.store import saved_chunks
 from ntk2st.power.table import Results, at_last_epoch, merge, power_table, rows_needed
 from ntk2st.report import power_plots
 from ntk2st.report.page import Page, Panel, as_yaml, table_of, text
+from ntk2st.stats import PermutationTest
 from ntk2st.storage import reading
 
 
@@ -86,4 +87,8 @@ def page(folder: RunFolder) -> Page:
         panels += power_plots.statistic_panels(study.results, config)
     caption = "After the last epoch, with exact 95% intervals. power.csv has every epoch."
     panels.append(Panel("Power by cell", caption, table=table_of(last.to_dict("list")), wide=True))
-    return Page(headline, summary, facts, panels, as_yaml(config))
+    test = PermutationTest(**config["test"])
+    warnings = config["found"].get("warnings", test.out_of_reach(1 / (test.n_permutations + 1)))
+    if warnings and high == 0:
+        headline = "The test could not reject."
+    return Page(headline, summary, facts, panels, as_yaml(config), warnings=warnings)

@@ -51,6 +51,8 @@ def _in_plain_words(result: TwoSampleResult) -> str:
         "If both samples came from one distribution, a network would tell their held-out rows "
         f"apart this well with probability {result.pvalue:.3g}."
     )
+    if not result.can_reject:
+        return "Its p-value says nothing about the samples: none could have reached the level."
     if result.reject:
         return f"{chance} That is within the level of {result.alpha:g}, so the test rejects."
     return (

@@ -14,6 +14,7 @@ from ntk2st.errors import InputError
 from ntk2st.folder import RunFolder
 from ntk2st.formats import CHECKPOINT
 from ntk2st.networks.frozen import Linearised
+from ntk2st.networks.isolation import isolated
 from ntk2st.networks.scoring import as_input, as_rows, one_per_row
 from ntk2st.run.config import build
 from ntk2st.seeding import kept_random_state
@@ -39,6 +40,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         raise InputError(f"{error}; move it away to use the checkpoint before it") from None
 
 
+@isolated()
 def load_network(folder: str | os.PathLike[str]) -> nn.Module:
     """A run's trained network, from its newest checkpoint, on the CPU and in evaluation mode.
 

@@ -44,6 +44,7 @@ def main(config: Config) -> None:
         config["found"] = {
             **fingerprint(study.cells[0].protocol),
             "cells": [cell.values for cell in study.cells],
+            "warnings": study.warnings,
             "epochs": list(study.epochs) if study.method == "split" else None,
         }
         folder = cluster.from_first(lambda: open_folder(config))
@@ -65,6 +66,8 @@ def main(config: Config) -> None:
     if cluster.is_first:
         for part in summary_tables(read_study(folder)):
             print(part.to_string(index=False, float_format="{:.4g}".format, na_rep="-"), end="\n\n")
+        for warning in study.warnings:
+            print(f"warning {warning}")
         print(f"folder  {folder.path}")
 
 

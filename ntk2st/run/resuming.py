@@ -15,6 +15,7 @@ from ntk2st.run.config import Config
 # Keys that say where and how a job executes, or what is made of it afterwards.
 _FREE = (
     *("output_dir", "resume", "logger.", "checkpoint.", "theory.", "images.download"),
+    "found.warnings",
     *("images.folder", "power.memory_budget", "power.chunk", "trainer.accelerator"),
     *("trainer.devices", "trainer.num_nodes", "trainer.strategy", "trainer.enable_progress_bar"),
 )

@@ -13,13 +13,15 @@ from ntk2st.run.cluster import weight_dtype
 from ntk2st.run.config import Config, blaming, build, factory
 from ntk2st.run.resuming import first_change
 from ntk2st.run.tracking import Tracker
-from ntk2st.stats import LOSSES, PermutationTest
+from ntk2st.stats import LOSSES, STUDY_PERMUTATIONS, PermutationTest, usual_permutations
 
 
 def make_protocol(config: Config) -> Protocol:
     """The data, network, optimiser and permutation test that a config describes."""
     weight_dtype(config["trainer"])
     with blaming("test"):
+        if config["test"]["n_permutations"] is None:
+            config["test"]["n_permutations"] = _default_permutations(config)
         test = PermutationTest(**config["test"])
     with blaming("optimizer"):
         check_between("optimizer.lr", config["optimizer"]["lr"], 0, 1e30)
@@ -32,6 +34,14 @@ def make_protocol(config: Config) -> Protocol:
     return Protocol(
         build(config, "data"), model, optimizer, config["batch_size"], test, loss, frozen
     )
+
+
+def _default_permutations(config: Config) -> int:
+    folder = RunFolder(Path(config["output_dir"]))
+    if config["resume"] and folder.used:
+        return int(folder.read_config()["test"]["n_permutations"])
+    usual = STUDY_PERMUTATIONS if config["command"] == "power" else PermutationTest.n_permutations
+    return usual_permutations(usual, config["test"]["alpha"])
 
 
 def fingerprint(protocol: Protocol) -> Config:

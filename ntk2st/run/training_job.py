@@ -109,6 +109,7 @@ class TrainingJob:
         test, seed = self.protocol.test, self.data.seed
         scores = score_blind(network, held_out.rows)
         statistic, pvalue, null = test(scores, held_out.n_x, seed.generator("permutations"))
+        unreached = test.out_of_reach(test.floor(held_out.n_x, held_out.n_y), pvalue.item())
         return TwoSampleResult(
             method="split",
             statistic=statistic.item(),
@@ -118,7 +119,8 @@ class TrainingJob:
             n_y=train.n_y + held_out.n_y,
             seed=int(seed.value),
             null_distribution=null.numpy(),
-            warnings=_warnings(self.protocol.source),
+            warnings=(*unreached, *_warnings(self.protocol.source)),
+            can_reject=not unreached,
         )
 
     def _forecast(self) -> Forecast:

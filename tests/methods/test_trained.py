@@ -6,8 +6,12 @@ import torch
 from scipy.special import ndtri
 
 from ntk2st import two_sample_test
+from ntk2st.data.arrays import as_table
+from ntk2st.data.pooled import Pooled
 from ntk2st.methods import auto, sequential, split, witness
 from ntk2st.methods.verdict import Verdict
+from ntk2st.seeding import Seed
+from ntk2st.stats import PermutationTest
 
 
 @pytest.mark.parametrize("module", [split, sequential])
@@ -37,8 +41,18 @@ def test_no_row_is_scored_after_it_was_trained_on(module, monkeypatch):
 
 
 def test_the_true_labelling_loses_every_tie():
-    scores = sequential.normal_scores(torch.tensor([2.0, 1, 2 - 1e-9, 3, 2]).double(), 1e-6)
+    draws = torch.tensor([2.0, 1, 2 - 1e-9, 3, 2], dtype=torch.float64)
+    scores = sequential.normal_scores(draws, 1e-6, np.random.default_rng(0))
     assert scores.numpy() == pytest.approx(ndtri(np.array([1.5, 0.5, 2.5, 4.5, 3.5]) / 5))
+
+
+def test_the_other_draws_break_their_ties_anew_in_each_block():
+    blocks = [
+        sequential.normal_scores(torch.zeros(1000), 0, np.random.default_rng(block))
+        for block in range(2)
+    ]
+    assert [scores.argmin() for scores in blocks] == [0, 0]
+    assert abs(np.corrcoef(*blocks)[0, 1]) < 0.1
 
 
 def test_two_sided_draws_have_no_sign():
@@ -55,7 +69,7 @@ def test_ties_are_no_two_sided_evidence(method):
 
 def test_auto_reaches_the_smallest_pvalue_when_it_could_train():
     x, y = np.random.default_rng(0).normal(size=(2, 500, 3))
-    result = two_sample_test(x, y + 1, alpha=0.001)
+    result = two_sample_test(x, y + 1, alpha=0.001, n_permutations=999)
     assert (result.pvalue, result.reject, result.warnings) == (0.001, True, ())
 
 
@@ -78,6 +92,37 @@ def test_auto_divides_each_pvalue_by_its_share(untrained, trained, pvalue, part,
     monkeypatch.setattr(auto, "sequential", verdict(trained, "sequential"))
     result = two_sample_test(*np.random.default_rng(0).normal(size=(2, 500, 3)))
     assert (result.pvalue, result.part) == (pytest.approx(pvalue), part)
+
+
+@pytest.mark.parametrize("n_permutations", [None, 999])
+def test_the_trained_part_reaches_a_small_alpha(n_permutations):
+    x, y = np.random.default_rng(0).normal(size=(2, 2000, 6))
+    y[:, 0] = np.abs(y[:, 0]) * np.sign(y[:, 1:4].prod(1))
+    result = two_sample_test(x, y, alpha=0.002, n_permutations=n_permutations)
+    assert (result.reject, len(result.null_distribution)) == (True, n_permutations or 4999)
+
+
+@pytest.mark.parametrize(("alpha", "count"), [(0.05, 999), (0.005, 999), (0.05, 99), (0.003, 399)])
+def test_auto_keeps_every_level_however_its_parts_depend(alpha, count, monkeypatch):
+    """The untrained parts' region and the trained part's must sum to no more than each level."""
+    found = {}
+    monkeypatch.setattr(auto, "untrained_parts", lambda *_: {})
+    monkeypatch.setattr(auto, "Units", lambda *_: None)
+    for name in ("fuse", "sequential"):
+        monkeypatch.setattr(
+            auto, name, lambda *_, name=name: Verdict(1.0, found[name], torch.zeros(3), name, 0)
+        )
+    pooled = Pooled.of(as_table(*np.random.default_rng(0).normal(size=(2, 500, 3))), Seed(0))
+
+    def combined(untrained, trained):
+        found.update(fuse=untrained, sequential=trained)
+        return auto.auto(pooled, PermutationTest(alpha, count), Seed(0)).pvalue
+
+    first = np.array([combined(k / (count + 1), 1.0) for k in range(1, count + 2)])
+    second = np.array([combined(1.0, k / 10_000) for k in range(1, 1001)])
+    for level in (1 / (count + 1), alpha / 2, alpha, 0.01, 0.1, 0.5):
+        assert np.mean(first <= level) + np.sum(second <= level) / 10_000 <= level + 1e-12
+    assert second.min() <= alpha
 
 
 def test_training_finds_what_no_two_columns_show():
