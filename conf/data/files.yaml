@@ -11,3 +11,4 @@ ignore: []
 decimal: null
 dates: null
 sheet: null
+encoding: []

@@ -50,7 +50,8 @@ def _read(options: Options) -> tuple[Table, Kind]:
     from ntk2st.media.text import TEXT, embed_column, read_lines
 
     if options.y and not options.text:
-        return embed_column(read_lines(options.x, options.y), TEXT, options.encoder), "text"
+        lines = read_lines(options.x, options.y, options.encoding)
+        return embed_column(lines, TEXT, options.encoder), "text"
     return embed_column(_read_table(options), options.text, options.encoder), "text"
 
 
@@ -65,6 +66,7 @@ def _read_table(options: Options) -> Table:
         decimal=options.decimal,
         dates=options.dates,
         sheet=options.sheet,
+        encoding=options.encoding,
     )
 
 

@@ -40,6 +40,7 @@ class Options:
     decimal: str | None
     dates: str | None
     sheet: str | None
+    encoding: list[str]
     text: str | None
     encoder: str | None
     method: str
@@ -96,6 +97,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--decimal", choices=(".", ","), metavar=".|,", help="the decimal mark, if ambiguous")
     add("--dates", choices=("dmy", "mdy"), metavar="dmy|mdy", help="day or month first")
     add("--sheet", metavar="NAME", help="the sheet of an Excel file")
+    encodings = "of text files, such as cp1250; give it twice for one each"
+    add("--encoding", metavar="E", action="append", default=[], help=encodings)
 
     add = parser.add_argument_group("text and images").add_argument
     texts = "compare the texts in this column; without one, the lines of the two files"
@@ -141,7 +144,7 @@ def _check_inputs(options: Options, inputs: list[Path]) -> None:
         if folders != [True, True]:
             folder = inputs[folders.index(True)]
             raise InputError(f"{folder} is a folder; give two folders of images, or files alone")
-        _refuse(options, (*_TABLE_OPTIONS, "text"), "folders of images")
+        _refuse(options, (*_TABLE_OPTIONS, "text", "encoding"), "folders of images")
     elif options.y is None and options.by is None:
         if options.text and Path(options.text).is_file():
             raise InputError(f"--text took {options.text} for a column; put it after the files")

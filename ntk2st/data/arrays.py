@@ -1,10 +1,13 @@
 """Check two in-memory samples at the door, and bring them into one form."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
+from scipy.sparse import issparse
 from torch import Tensor
 
 from ntk2st.errors import InputError
@@ -15,8 +18,8 @@ from ntk2st.tables.limits import check_rows, check_size
 def as_table(x: Any, y: Any, ignore: Iterable[object] = (), group: object = None) -> Table:
     """Copy two samples into a table.
 
-    A data frame may hold anything that a file may. Arrays, tensors and lists must hold finite
-    numbers: a NaN there is more often a fault than a missing value.
+    A data frame, or anything else with named columns, may hold whatever a file may. Arrays, tensors
+    and lists must hold finite numbers: a NaN there is more often a fault than a missing value.
     """
     x, y = (each if is_frame(each) else _as_rows(each, name) for each, name in ((x, "x"), (y, "y")))
     if is_frame(x) or is_frame(y) or ignore not in ((), [], None) or group is not None:
@@ -26,14 +29,28 @@ def as_table(x: Any, y: Any, ignore: Iterable[object] = (), group: object = None
         raise InputError(
             f"the samples have different widths: x has {x_width} columns and y has {y_width}"
         )
-    rows = np.concatenate([x, y])
+    if (
+        _is_whole(x)
+        and _is_whole(y)
+        and max(abs(each.astype(float)).max() for each in (x, y)) > 2**53
+    ):
+        if x.ndim == 2:
+            return join_frames(x, y)
+        least = np.minimum(x.min(0).astype(object), y.min(0).astype(object))
+        x, y = x.astype(object) - least, y.astype(object) - least
+    rows = np.concatenate([x, y], dtype=np.float64, casting="unsafe")
+    if (x.dtype == np.float32) != (y.dtype == np.float32):
+        # Both are rounded as one was stored, or its 0.1 would differ from the other's.
+        with np.errstate(over="ignore"):
+            rounded = rows.astype(np.float32)
+        rows = np.where(np.isinf(rounded), rows, rounded)
     if rows.ndim > 2:
         return Table(pd.DataFrame(index=range(len(rows))), len(x), features=rows)
     return Table(pd.DataFrame(rows, copy=False).rename(columns=str), len(x))
 
 
 def _as_rows(sample: Any, name: str) -> np.ndarray:
-    """One sample as finite float64 rows ``(n, ...)``."""
+    """One sample as finite real rows ``(n, ...)``."""
     cells = _as_array(sample, name)
     if cells.ndim == 1:
         cells = cells[:, None]
@@ -45,6 +62,11 @@ def _as_rows(sample: Any, name: str) -> np.ndarray:
     def refuse(row: int, column: int, fault: str) -> InputError:
         return InputError(f"{name}, column {column}, row {row} (counting from 0) {fault}")
 
+    if cells.dtype.kind == "c":
+        raise InputError(
+            f"{name} holds complex values, each not a real number; pass the real and imaginary "
+            "parts as columns of their own"
+        )
     flat = cells.reshape(len(cells), -1)
     if flat.dtype.kind not in "biuf":
         for (row, column), cell in np.ndenumerate(flat):
@@ -57,13 +79,24 @@ def _as_rows(sample: Any, name: str) -> np.ndarray:
         if np.isnan(flat[row, column]):
             raise refuse(row, column, "is NaN; to compare missing values, pass data frames")
         raise refuse(row, column, "is inf; remove or replace such values")
-    return flat.reshape(cells.shape)
+    return cells if _is_whole(cells) or cells.dtype == np.float32 else flat.reshape(cells.shape)
+
+
+def _is_whole(cells: np.ndarray) -> bool:
+    """Whether the cells are stored as integers, which may have more digits than a float."""
+    if cells.dtype == object:
+        return all(isinstance(cell, int | np.integer) for cell in cells.flat)
+    return cells.dtype.kind in "iu"
 
 
 def _as_array(sample: Any, name: str) -> np.ndarray:
+    if issparse(sample) or (isinstance(sample, Tensor) and sample.layout != torch.strided):
+        check_size(name, sample.shape[0], math.prod(sample.shape[1:]))
+        sample = sample.toarray() if issparse(sample) else sample.to_dense()
     if isinstance(sample, Tensor):
-        sample = sample.detach().cpu()
-        sample = sample.double() if sample.is_floating_point() else sample
+        sample = sample.detach().cpu().resolve_conj()
+        if sample.is_floating_point() and sample.dtype != torch.float32:
+            sample = sample.double()
     elif np.ma.is_masked(sample):
         sample = sample.astype(float).filled(np.nan)
     try:

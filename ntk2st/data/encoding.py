@@ -1,7 +1,7 @@
 """A table's columns as numbers. Fitted to the pooled rows, it sees neither labels nor order."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -26,6 +26,7 @@ class Column:
         flagged: Whether a further feature marks the missing numbers or dates.
         labels: A category's labels that occur more than once.
         slots: The indicator of each label, and last that of any other label.
+        offset: What the reader subtracted from whole numbers too long for a float.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Column:
     flagged: bool = False
     labels: Sequence[str] = ()
     slots: Sequence[int] = ()
+    offset: int = 0
 
     @classmethod
     def fit(cls, name: str, values: pd.Series, most: int) -> Self:
@@ -84,11 +86,12 @@ class Encoding:
     columns: Sequence[Column]
 
     @classmethod
-    def fit(cls, frame: pd.DataFrame) -> Self:
-        """For the frame of a `Table`."""
+    def fit(cls, frame: pd.DataFrame, offsets: Mapping[str, int] | None = None) -> Self:
+        """For the frame of a `Table`. Its offsets are needed only to encode new rows."""
         categories = sum(isinstance(dtype, pd.CategoricalDtype) for dtype in frame.dtypes)
         most = int(np.clip(_CELLS // max(1, categories * len(frame)), *_LEVELS))
-        return cls([Column.fit(name, values, most) for name, values in frame.items()])
+        columns = (Column.fit(name, values, most) for name, values in frame.items())
+        return cls([replace(each, offset=(offsets or {}).get(each.name, 0)) for each in columns])
 
     def blocks(self, frame: pd.DataFrame) -> Iterator[np.ndarray]:
         """Each column's features ``(n, width)``, in float64."""
@@ -101,7 +104,7 @@ class Encoding:
     def of_new(self, rows: object) -> np.ndarray:
         """The features of any frame with these columns, or of an array with just these."""
         like = {column.name: column.labels or column.kind for column in self.columns}
-        return self(type_rows(rows, like))
+        return self(type_rows(rows, like, {column.name: column.offset for column in self.columns}))
 
 
 def canonical_order(frame: pd.DataFrame) -> list[str]:

@@ -31,6 +31,7 @@ class Files(Finite):
     decimal: str | None = None
     dates: str | None = None
     sheet: str | None = None
+    encoding: Sequence[str] = ()
 
     def pools(self, seed: Seed) -> Samples:
         if not self.same:
@@ -52,12 +53,14 @@ class Files(Finite):
             raise InputError("data=files needs data.x=FILE, and data.y=FILE or data.by=COLUMN")
         given = {name: getattr(self, name) for name in ("by", "decimal", "dates", "sheet")}
         options = {name: str(value) for name, value in given.items() if value is not None}
-        return read_table(str(self.x), y if y is None else str(y), ignore=self.ignore, **options)
+        y = y if y is None else str(y)
+        return read_table(str(self.x), y, ignore=self.ignore, encoding=self.encoding, **options)
 
     @cached_property
-    def encoding(self) -> Encoding | None:
+    def columns(self) -> Encoding | None:
         """How the columns become numbers; None for arrays of three or more dimensions."""
-        return Encoding.fit(self.table.frame) if self.table.features is None else None
+        table = self.table
+        return Encoding.fit(table.frame, table.offsets) if table.features is None else None
 
     @cached_property
     def scaling(self) -> Scaling:
@@ -75,5 +78,5 @@ class Files(Finite):
 
     @cached_property
     def _raw(self) -> Samples:
-        rows = self.encoding(self.table.frame) if self.encoding else self.table.features
+        rows = self.columns(self.table.frame) if self.columns else self.table.features
         return Samples(torch.as_tensor(rows, dtype=torch.float64), self.table.n_x)

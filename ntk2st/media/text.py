@@ -1,6 +1,7 @@
 """Texts, from the lines of two files or from a column, as sentence embeddings."""
 
 import io
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -12,19 +13,25 @@ from ntk2st.media.encoders import TextEncoder, encode_distinct
 from ntk2st.media.labels import label_frame
 from ntk2st.storage import reading
 from ntk2st.tables import Table, fold_label
+from ntk2st.tables.decoding import each_encoding, read_text
 from ntk2st.tables.sample import counted, listing
-from ntk2st.tables.text import read_text
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 TEXT = "text"
 MAX_TEXTS = 500_000
 
 
-def read_lines(x: Path, y: Path) -> Table:
-    """Two files with a text on each line that is not empty, as the column `TEXT`."""
-    first, second = _lines(x), _lines(y)
+def read_lines(x: Path, y: Path, encoding: Sequence[str] = ()) -> Table:
+    """Two files with a text on each line that is not empty, as the column `TEXT`.
+
+    The ``encoding`` is one for both files, or one each.
+    """
+    notes: list[str] = []
+    files = zip((x, y), each_encoding(encoding, 2), strict=True)
+    first, second = (_lines(*each, notes) for each in files)
     numbers, texts = zip(*first, *second, strict=True)
-    return Table(label_frame(TEXT, texts), len(first), (str(x), str(y)), lines=np.array(numbers))
+    frame, names = label_frame(TEXT, texts), (str(x), str(y))
+    return Table(frame, len(first), names, lines=np.array(numbers), notes=tuple(notes))
 
 
 def embed_column(table: Table, column: str, encoder: str | None = None) -> Table:
@@ -58,10 +65,11 @@ def embed_column(table: Table, column: str, encoder: str | None = None) -> Table
     return replace(table, frame=table.frame[[column]], notes=tuple(notes), features=features)
 
 
-def _lines(path: Path) -> list[tuple[int, str]]:
+def _lines(path: Path, encoding: str | None, notes: list[str]) -> list[tuple[int, str]]:
     """Numbers and texts; one more than the limit is enough to refuse the file."""
     with reading(path):
-        lines = enumerate((line.decode().strip() for line in io.BytesIO(read_text(path))), start=1)
+        data = io.BytesIO(read_text(path, encoding, notes))
+    lines = enumerate((line.decode().strip() for line in data), start=1)
     found = list(islice(((number, text) for number, text in lines if text), MAX_TEXTS + 1))
     if len(found) < 2:
         raise InputError(f"{path} has {counted(len(found), 'line')} of text, where a test needs 2")

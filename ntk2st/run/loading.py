@@ -23,7 +23,7 @@ from ntk2st.storage import reading
 
 def checkpoint_extras(source: Source, train: Samples) -> dict[str, Any]:
     """What `load_network` needs to know about the rows, so that it needs no data."""
-    scaling, encoding = (getattr(source, name, None) for name in ("scaling", "encoding"))
+    scaling, encoding = (getattr(source, name, None) for name in ("scaling", "columns"))
     return {
         "row_shape": list(train.rows.shape[1:]),
         "scaling": scaling and dict(vars(scaling)),

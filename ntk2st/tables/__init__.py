@@ -1,6 +1,6 @@
 """Read two samples, from files or data frames, into one typed table."""
 
-from ntk2st.tables.files import SUFFIXES, read_table
+from ntk2st.tables.formats import SUFFIXES, read_table
 from ntk2st.tables.frames import is_frame, join_frames, type_rows
 from ntk2st.tables.labels import fold_label
 from ntk2st.tables.table import Table

@@ -1,91 +1,101 @@
-"""Dates as people write them, read both day first and month first."""
+"""Dates as people write them, read both day first and month first.
+
+pandas takes nearly any text for a date, so it sees only what has the shape of one.
+"""
 
 import datetime as dt
 import re
 from contextlib import suppress
 from functools import lru_cache
+from zoneinfo import ZoneInfo
 
 import numpy as np
-import pyarrow as pa
+import pandas as pd
 
-from ntk2st.tables.cells import DATE
 from ntk2st.tables.numerals import CLOCK, seconds
 
 ORDERS = ("dmy", "mdy")
 NO_DATE = np.datetime64("NaT", "us")
 
-_NEVER = int(NO_DATE.view(np.int64))
-_EPOCH = dt.date(1970, 1, 1)
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_NAME = rf"(?:{'|'.join(_MONTHS)})(?:r?uary|ch|il|e|y|ust|t|t?ember|ober)?\.?"
-_DAY = r"[0-9]{1,2}(?:st|nd|rd|th|\.)?"
-_YEAR = r"(?:[0-9]{4}|[0-9]{2})"
-_SPELLINGS = (
-    r"[0-9]{4}[-/.][0-9]{1,2}[-/.][0-9]{1,2}",
-    r"[12][0-9]{3}-[01][0-9]",
-    rf"[0-9]{{1,2}}[-/][0-9]{{1,2}}[-/]{_YEAR}",
-    r"[0-9]{1,2}\. ?[0-9]{1,2}\. ?[0-9]{4}",
-    r"[0-9]{2}\.[0-9]{2}\.[0-9]{2}",  # Stricter, or the version 1.2.10 would be a date.
-    rf"{_DAY}[-/ ]?{_NAME},?[-/ ]?{_YEAR}",
-    rf"{_NAME}[-/ ]{_DAY}(?:, ?|[-/ ]){_YEAR}",
-    rf"[0-9]{{4}}[-/ ]{_NAME}[-/ ][0-9]{{1,2}}",
-    rf"{_NAME}[-/ ][0-9]{{4}}",
+_MONTH = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_NAME = rf"(?:{_MONTH})(?:r?uary|ch|il|e|y|ust|t|t?ember|ober)?\.?"
+_DAY, _YEAR = r"\d\d?(?:st|nd|rd|th|\.)?", r"(?:\d{4}|\d\d)"
+_SHAPE = re.compile(
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?|[12]\d{3}-[01]\d"
+    rf"|\d\d?[-/]\d\d?[-/]{_YEAR}|\d\d?\. ?\d\d?\. ?\d{{4}}"
+    r"|\d\d\.\d\d\.\d\d"  # Stricter, or the version 1.2.10 would be a date.
+    rf"|{_DAY}[-/ ]?{_NAME},?[-/ ]?{_YEAR}|{_NAME}[-/ ] ?{_DAY}(?:, ?|[-/ ]){_YEAR}"
+    rf"|\d{{4}}[-/ ]{_NAME}[-/ ]\d\d?|{_NAME}[-/ ]\d{{4}}",
+    re.ASCII,
 )
 _MOMENT = re.compile(
-    rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?P<day>{'|'.join(_SPELLINGS)})"
-    rf"(?:(?:t|,? +){CLOCK} ?(?:z|utc|gmt)?(?:(?P<zone>[-+][01]?[0-9]):?(?P<past>[0-5][0-9])?)?)?"
+    rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?(?P<day>{_NAME} +\d\d?|{_SHAPE.pattern})"
+    rf"(?:(?:[t:_]|,? +(?:at |- )?){CLOCK}"
+    r" ?(?P<zone>[a-z]{1,5}|[a-z]+/[a-z_/-]+)??(?:(?P<ahead>[-+][01]?\d):?(?P<past>[0-5]\d)?)?"
+    r"(?: \(?[a-z]{3,5}\)?| ?\[[\w/]+\])??(?P<year> \d{4})?)?",
+    re.ASCII | re.IGNORECASE,
 )
+# Hours ahead of UTC. Other abbreviations, such as IST and CST, stand for several zones.
+_ZONES = {"Z": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "BST": 1, "CET": 1, "CEST": 2}
+_ZONES |= {"EET": 2, "EEST": 3, "JST": 9, "AEST": 10, "AEDT": 11, "EDT": -4, "EST": -5}
+_ZONES |= {"CDT": -5, "MDT": -6, "MST": -7, "PDT": -7, "PST": -8}
+_NEVER = int(NO_DATE.view(np.int64))
 
 
 def is_date(cell: str) -> bool:
     """Whether a stripped cell has the shape of a date."""
-    return _MOMENT.fullmatch(cell.lower()) is not None
+    return bool((found := _MOMENT.fullmatch(cell)) and _SHAPE.fullmatch(_day(found)))
 
 
-def read_dates(cells: list[str]) -> np.ndarray:
-    """Stripped cells under each order, ``(2, cells)``: in UTC if they have a zone, NaT if no date.
+def read_date(cell: str) -> tuple[int, int, str]:
+    """A stripped cell's microseconds since 1970 under each order, or NaT's, and its zone.
+
+    The zone is ``"UTC"`` if the time was taken there, and otherwise as written.
 
     Example:
-        >>> read_dates(["1/2/24 3:00 PM"]).astype("datetime64[h]").astype(str).tolist()
-        [['2024-02-01T15'], ['2024-01-02T15']]
+        >>> read_date("1/2/70 0:00 EST")
+        (2696400000000, 104400000000, 'UTC')
     """
-    return np.array(list(map(_microseconds, cells))).view(NO_DATE.dtype).T
+    if not (found := _MOMENT.fullmatch(cell)):
+        return _NEVER, _NEVER, ""
+    time, zone = seconds(found) if found["hours"] else 0, found["zone"] or ""
+    days = [_midnight(_day(found), order) for order in ORDERS]
+    times = [_NEVER if day is None else day + round(time * 1e6) for day in days]
+    for index, local in enumerate(times):
+        if local != _NEVER and (ahead := _ahead(found, local)) is not None:
+            times[index], zone = local - round(ahead * 1e6), "UTC"
+    return times[0], times[1], zone
 
 
-def _microseconds(cell: str) -> list[int]:
-    found = _MOMENT.fullmatch(cell.lower())
-    if not found:
-        return [_NEVER, _NEVER]
-    time = seconds(found) if found["hours"] else 0
-    if zone := found["zone"]:
-        time -= int(zone) * 3600 + int(zone[0] + (found["past"] or "0")) * 60
-    days = (_days(found["day"], order) for order in ORDERS)
-    return [_NEVER if day is None else day * 86_400_000_000 + round(time * 1e6) for day in days]
+def _day(found: re.Match[str]) -> str:
+    return (found["day"] + (found["year"] or "")).lower()
+
+
+def _ahead(found: re.Match[str], local: int) -> float | None:
+    """The seconds by which a clock is ahead of UTC, if its zone is known."""
+    if hours := found["ahead"]:
+        return int(hours) * 3600 + int(hours[0] + (found["past"] or "0")) * 60
+    if "/" in (zone := found["zone"] or ""):
+        with suppress(KeyError, ValueError, OSError, OverflowError):
+            clock = dt.datetime(1970, 1, 1) + dt.timedelta(microseconds=local)
+            return (ZoneInfo(zone).utcoffset(clock) or dt.timedelta()).total_seconds()
+    return _ZONES[zone.upper()] * 3600 if zone.upper() in _ZONES else None
 
 
 @lru_cache(maxsize=1 << 16)
-def _days(text: str, order: str) -> int | None:
-    numbers = re.findall("[0-9]+", text)
-    named = [str(number) for number, name in enumerate(_MONTHS, 1) if name in text]
-    if len(numbers[0]) == 4:
-        year, month, day = [numbers[0], *named, *numbers[1:], "1"][:3]
-    elif named:
-        (day, year), month = numbers, named[0]
-    else:
-        day, month, year = numbers if order == "dmy" else (numbers[1], numbers[0], numbers[2])
-    century = 0 if len(year) == 4 else 1900 if int(year) >= 69 else 2000  # As POSIX has it.
-    try:
-        return (dt.date(century + int(year), int(month), int(day)) - _EPOCH).days
-    except ValueError:
-        return None
-
-
-def read_iso_dates(text: pa.Array) -> np.ndarray | None:
-    """Read a column quickly if it is all in ISO 8601, either with zones or without."""
-    for kind in (DATE, pa.timestamp("us", "UTC")):
-        with suppress(pa.ArrowInvalid):
-            text[:1000].cast(kind)  # Failing on the whole column would be slow.
-            return text.cast(kind).to_numpy(zero_copy_only=False)
+def _midnight(text: str, order: str) -> int | None:
+    words = re.findall(rf"\d+|{_NAME}", text)
+    if len(words[0]) != 4 or not words[0].isdecimal():
+        *words, year = words
+        if len(year) == 2:  # As POSIX has it. The century that pandas takes moves with today.
+            year = ("19" if year >= "69" else "20") + year
+        # The year is put first, since pandas would swap day and month where it saw fit.
+        swapped = words[-1][0].isalpha() or (order == "dmy" and words[0].isdecimal())
+        words = [year, *(words[::-1] if swapped else words)]
+    with suppress(ValueError):
+        if _SHAPE.fullmatch(text):
+            day = pd.Timestamp("-".join(w[:3] if w[0].isalpha() else w.zfill(2) for w in words))
+            return int(day.as_unit("us").asm8.view(np.int64))
     return None
 
 

@@ -1,4 +1,4 @@
-"""Samples held in memory: pandas and polars frames, and arrays beside them."""
+"""Samples held in memory: anything with named columns, and arrays beside them."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -8,20 +8,30 @@ import pandas as pd
 import pyarrow as pa
 
 from ntk2st.errors import InputError, check_choice
-from ntk2st.tables.cells import from_arrow, from_numpy, from_values
-from ntk2st.tables.conventions import Conventions
-from ntk2st.tables.kinds import Kind, Values, type_columns
+from ntk2st.tables.kinds import Kind, Values, subtract_offset, type_columns
 from ntk2st.tables.labels import fold_label, read_labels
 from ntk2st.tables.limits import check_size
-from ntk2st.tables.matching import column_name, positions
-from ntk2st.tables.pooling import pool
-from ntk2st.tables.sample import Column, Sample, counted, quote
+from ntk2st.tables.pooling import column_name, pool, positions
+from ntk2st.tables.readings import Conventions
+from ntk2st.tables.sample import Part, Sample, counted, from_arrow, from_numpy, from_values, quote
 from ntk2st.tables.table import Table
 
 
 def is_frame(data: object) -> bool:
-    """Whether ``data`` is a pandas or polars frame or series."""
-    return isinstance(data, pd.DataFrame | pd.Series) or _is_polars(data)
+    """Whether ``data`` is a series, or has named columns: a frame, an Arrow table, a dict..."""
+    if isinstance(data, list | tuple):
+        return bool(data) and (isinstance(data[0], Mapping) or hasattr(data[0], "_fields"))
+    if isinstance(data, np.ndarray):
+        return data.dtype.names is not None
+    return (
+        isinstance(data, pd.DataFrame | pd.Series | Mapping) or _is_polars(data) or _is_arrow(data)
+    )
+
+
+def _is_arrow(data: object) -> bool:
+    return hasattr(data, "__arrow_c_stream__") and not isinstance(
+        data, pd.DataFrame | pd.Series | pa.ChunkedArray
+    )
 
 
 def _is_polars(data: object) -> bool:
@@ -32,7 +42,7 @@ def join_frames(x: Any, y: Any, *, ignore: Iterable[object] = (), group: object 
     """Match and type two data frames by the rules for files. Neither is changed.
 
     Args:
-        x: A pandas or polars frame or series, or an array whose columns match by position.
+        x: Anything that `is_frame`, or an array whose columns match by position.
         y: The second sample, likewise.
         ignore: Columns to leave out.
         group: A column whose value says which rows belong together.
@@ -53,19 +63,28 @@ def join_frames(x: Any, y: Any, *, ignore: Iterable[object] = (), group: object 
         2   3.0  Oak
         3   NaN  elm
     """
-    samples = [_sample("x", x), _sample("y", y)]
-    if all(is_frame(each) and len(each.shape) == 1 for each in (x, y)):
+    samples = [from_memory("x", x), from_memory("y", y)]
+    if all(is_frame(each) and hasattr(each, "to_frame") for each in (x, y)):
         samples[1].names = None  # Two series are compared whatever they are called.
+    elif not ignore and any(isinstance(each, pa.Table | pa.RecordBatch | list) for each in (x, y)):
+        one, other = (sample.names or [] for sample in samples)
+        named = positions(len(one)) not in (one, other) and len(one) == len(other)
+        if named and {*map(fold_label, one)} != {*map(fold_label, other)}:
+            samples[1].names = None
+            samples[1].notes.append("The columns of x and y differ in name, and match by position.")
     return pool(samples, ignore=ignore, group=group)
 
 
-def type_rows(frame: Any, like: Mapping[str, Kind | Sequence[str]]) -> pd.DataFrame:
+def type_rows(
+    frame: Any, like: Mapping[str, Kind | Sequence[str]], offsets: Mapping[str, int] | None = None
+) -> pd.DataFrame:
     """Type new rows as the columns of an earlier table were typed.
 
     Args:
         frame: A frame with at least the columns of ``like``, or an array with just those.
         like: For each column ``"number"``, ``"date"``, ``"category"``, or the earlier labels.
             Given those, a label that is among them is spelled as it is there.
+        offsets: The `Table.offsets` of the earlier table.
 
     Returns:
         The columns of ``like``, in its order and with the types of `Table.frame`.
@@ -73,7 +92,7 @@ def type_rows(frame: Any, like: Mapping[str, Kind | Sequence[str]]) -> pd.DataFr
     Raises:
         InputError: If a column is absent, or has a cell that is not of its kind.
     """
-    sample = _sample("rows", frame)
+    sample = from_memory("rows", frame)
     columns = dict(zip(like, _select(sample, list(like)), strict=True))
     typed: dict[str, Values] = {}
     kinds: dict[str, Kind] = {}
@@ -87,17 +106,18 @@ def type_rows(frame: Any, like: Mapping[str, Kind | Sequence[str]]) -> pd.DataFr
             kinds[name] = "date" if kind == "date" else "number"
     conventions = Conventions({"number": None, "date": None}, [])
     values = type_columns([[columns[name]] for name in kinds], conventions, list(kinds.values()))
-    typed.update(zip(kinds, values, strict=True))
+    for name, each in zip(kinds, values, strict=True):
+        typed[name] = subtract_offset([columns[name]], each, (offsets or {}).get(name, 0))[0]
     return pd.DataFrame({name: typed[name] for name in like}, index=pd.RangeIndex(len(sample)))
 
 
-def _respell(column: Column, known: Sequence[str]) -> pd.Categorical:
+def _respell(column: Part, known: Sequence[str]) -> pd.Categorical:
     spellings = {fold_label(label): label for label in known}
     labels = read_labels([column], [], spellings)
     return labels.rename_categories([spellings.get(fold_label(c), c) for c in labels.categories])
 
 
-def _select(sample: Sample, wanted: list[str]) -> list[Column]:
+def _select(sample: Sample, wanted: list[str]) -> list[Part]:
     names = sample.names or positions(len(sample.columns))
     picked = set(wanted) <= set(names) and wanted != positions(len(wanted))
     if names == positions(len(names)) and not picked:
@@ -109,40 +129,59 @@ def _select(sample: Sample, wanted: list[str]) -> list[Column]:
     for name in wanted:
         if fold_label(name) not in folded:
             raise InputError(f"rows has no column {quote(name)}")
-    return [Column(sample, name, exact.get(name, folded[fold_label(name)])) for name in wanted]
+    return [Part(sample, name, exact.get(name, folded[fold_label(name)])) for name in wanted]
 
 
-def _sample(argument: str, data: Any) -> Sample:
-    if not is_frame(data):
-        data = _from_array(argument, data)
-    if not hasattr(data, "shape"):
-        raise InputError(f"{argument} is a polars {type(data).__name__}; collect it first")
+def from_memory(name: str, data: Any, is_file: bool = False) -> Sample:
+    """The sample in anything that `is_frame`, or in an array."""
+    if _is_polars(data) and not hasattr(data, "shape"):
+        raise InputError(f"{name} is a polars {type(data).__name__}; collect it first")
+    if not _is_polars(data) and not isinstance(data, pd.DataFrame | pd.Series):
+        try:
+            data = pa.table(data) if _is_arrow(data) else _as_frame(data)
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{name} is not a table: {str(error)[:100]}") from None
     if len(data.shape) == 1:
         data = data.to_frame(name=data.name if data.name not in (None, "") else "0")
-    check_size(argument, *data.shape)
+    check_size(name, *data.shape)
 
-    names = list(map(column_name, data.columns))
-    series = data.get_columns() if _is_polars(data) else [each for _, each in data.items()]
-    columns = list(map(_from_polars if _is_polars(data) else _from_pandas, series))
-    declared = [isinstance(each.dtype, pd.CategoricalDtype) for each in series]
-    categorical = frozenset(name for name, flag in zip(names, declared, strict=True) if flag)
-    rows = np.arange(data.shape[0])
-    return Sample(argument, names, columns, rows, "row", is_file=False, categorical=categorical)
+    declared = []
+    if isinstance(data, pa.Table):
+        while any(pa.types.is_struct(field.type) for field in data.schema):
+            data = data.flatten()  # Its fields become columns with dotted names.
+        labels, columns = data.column_names, list(map(from_arrow, data.columns))
+    elif _is_polars(data):
+        labels, columns = data.columns, list(map(_from_polars, data.get_columns()))
+    else:
+        labels, columns = data.columns, [_from_pandas(each) for _, each in data.items()]
+        declared = [
+            key for key, kind in data.dtypes.items() if isinstance(kind, pd.CategoricalDtype)
+        ]
+    names, rows = list(map(column_name, labels)), np.arange(data.shape[0]) + is_file
+    categorical = frozenset(map(column_name, declared))
+    return Sample(name, names, columns, rows, "row", is_file, categorical=categorical)
 
 
-def _from_array(argument: str, data: Any) -> pd.DataFrame:
-    try:
-        if hasattr(data, "detach"):
-            data = data.detach().cpu()
-        array = np.asarray(data, dtype=object if isinstance(data, list | tuple) else None)
-    except (ValueError, TypeError) as error:
-        raise InputError(f"{argument} is not a table: {quote(str(error))}") from None
+def _as_frame(data: Any) -> pd.DataFrame:
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        data = {key: data[key] for key in data.dtype.names}
+    if isinstance(data, Mapping):  # By position, whatever index a series has.
+        return pd.DataFrame({key: _as_column(each) for key, each in data.items()})
+    if is_frame(data):
+        return pd.DataFrame(list(data), dtype=object)
+    data = data.detach().cpu() if hasattr(data, "detach") else data
+    array = np.asarray(data, dtype=object if isinstance(data, list | tuple) else None)
     if array.ndim not in (1, 2):
-        raise InputError(
-            f"{argument} must be a data frame or an array of one or two dimensions, got "
-            f"{type(data).__name__} of shape {array.shape}"
-        )
+        raise ValueError(f"it needs one or two dimensions, and has the shape {array.shape}")
     return pd.DataFrame(data if np.ma.isMaskedArray(data) else array)
+
+
+def _as_column(values: Any) -> Any:
+    if isinstance(values, pd.Series | pd.api.extensions.ExtensionArray):
+        return pd.Series(values).array
+    if isinstance(values, np.ndarray) and not np.ma.isMaskedArray(values):
+        return values.astype(str if values.dtype.kind == "S" else values.dtype.newbyteorder("="))
+    return _as_frame(values).squeeze(axis=1).to_numpy()
 
 
 def _from_polars(series: Any) -> pa.Array:

@@ -1,5 +1,6 @@
 """Give each column one kind, number, date or category, from both samples together."""
 
+import re
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
@@ -9,12 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ntk2st.errors import InputError
-from ntk2st.tables.cells import TEXT, as_text, is_number
-from ntk2st.tables.conventions import Conventions
 from ntk2st.tables.dates import NO_DATE, from_serials
 from ntk2st.tables.labels import read_labels
-from ntk2st.tables.readings import Reading, read_column, without_missing
-from ntk2st.tables.sample import Column, counted, quote
+from ntk2st.tables.numerals import SPAN, read_patterned, read_span
+from ntk2st.tables.readings import Conventions, Reading, read_distinct, read_part, without_missing
+from ntk2st.tables.sample import TEXT, Part, as_text, counted, quote
 
 Kind: TypeAlias = Literal["number", "date", "category"]
 Values: TypeAlias = np.ndarray | pd.Categorical
@@ -23,18 +23,13 @@ _FEW = 20  # So many distinct values can be compared as labels with little loss.
 
 
 def type_columns(
-    columns: Sequence[Sequence[Column]],
-    conventions: Conventions,
-    kinds: Sequence[Kind] | None = None,
+    columns: Sequence[Sequence[Part]], conventions: Conventions, kinds: Sequence[Kind] = ()
 ) -> list[Values]:
-    """The pooled values of columns, each given as its part in every sample.
-
-    Args:
-        columns: The cells.
-        conventions: Settles ambiguous spellings, and takes the notes.
-        kinds: What the columns must be, if that is known.
-    """
-    readings = [list(map(read_column, parts)) for parts in columns]
+    """The pooled values of columns, given as their part in every sample and maybe their kind."""
+    readings = [list(map(read_part, parts)) for parts in columns]
+    for column, kind in zip(readings, kinds, strict=False):
+        if kind == "number" and (len(column[0].words) or column[0].kind == "date"):
+            column[:] = _as_quantities(column, [], forced=True) or column
     kinds = kinds or [_choose_kind(column, conventions.notes) for column in readings]
     for column, kind in zip(readings, kinds, strict=True):
         for reading in column if kind != "category" else ():
@@ -44,68 +39,156 @@ def type_columns(
 
 
 def _choose_kind(column: list[Reading], notes: list[str]) -> Kind:
+    """A column's kind. Its readings are replaced if they turn out to be quantities."""
     filled = [reading for reading in column if reading.kind != "blank"]
-    kinds = {reading.kind for reading in filled}
-    if not filled or any(r.column.name in r.column.sample.categorical for r in column):
+    if not filled or any(r.part.name in r.part.sample.categorical for r in column):
         return "category"
-    if any(len(reading.words) for reading in filled):
-        if kinds & {"number", "date"}:
-            _check_words(filled, notes)
-        return "category"
-    if "date" in kinds:
-        return "date"
+    kinds, units = {reading.kind for reading in filled}, _units(filled).keys() - {""}
+    worded, doubts = any(len(reading.words) for reading in filled), list[str]()
+    if worded or ("number" in kinds and (len(units) > 1 or "date" in kinds)):
+        fault = _word_fault(filled, doubts) if worded else _unit_fault(filled)
+        forced = bool(fault) or SPAN in units
+        if quantities := _as_quantities(column, notes, forced):
+            column[:] = quantities
+            return "number"
+        if fault:
+            raise fault
+        notes += doubts
+        if worded or ("date" not in kinds and len(units - {SPAN}) > 1):
+            return "category"
     if kinds == {"number"} and _are_padded_codes(filled):
         return "category"
-    return "number" if _have_one_unit(filled, notes) else "category"
+    name, mixed = quote(column[0].part.name), len(_units(filled)) > 1
+    if kinds == {"date"} and mixed:
+        notes.append(
+            f"Only some times in column {name} have a known zone. Those were taken to UTC, and the "
+            "others were assumed to be in UTC; if they are not, give all a zone or none."
+        )
+    elif "date" not in kinds and mixed and units & {"%", SPAN}:
+        what = (
+            "a percent sign; 5% was read as 0.05" if "%" in units else "the form 0:01, read as 60 s"
+        )
+        notes.append(f"Only some cells of column {name} have {what}.")
+    elif kinds == {"boolean", "number"} and not np.isin(_known(filled), (0, 1)).all():
+        notes.append(
+            f"Column {name} has numbers in one sample, and flags, read as 1 and 0, in the other."
+        )
+    return "date" if "date" in kinds else "number"
 
 
-def _check_words(column: list[Reading], notes: list[str]) -> None:
-    """Refuse to take a column of values and words as labels if the words look like slips."""
-    valued = [reading for reading in column if reading.kind in ("number", "date")]
-    worded = [reading for reading in column if len(reading.words)]
-    kind, first = valued[0].kind, worded[0]
-    values = np.concatenate(
-        [next(iter(r.values.values()))[r.known] for r in valued if r.kind == kind]
+def _units(column: list[Reading]) -> dict[str, tuple[Part, int]]:
+    filled = (reading for reading in column if reading.values)
+    return {unit: (each.part, row) for each in filled for unit, row in each.units.items()}
+
+
+def _known(column: list[Reading]) -> np.ndarray:
+    """The values that are there, under whichever convention."""
+    return np.concatenate(
+        [np.fmin.reduce([*r.values.values()])[r.known] for r in column if r.values]
     )
-    words = pa.concat_arrays([as_text(r.column.cells.take(r.words)) for r in worded])
+
+
+def _count_distinct(column: list[Reading]) -> int:
+    cells = [as_text(r.part.cells.filter(r.known)) for r in column if r.values]
+    return pc.count_distinct(pa.concat_arrays(cells)).as_py()
+
+
+def _as_quantities(column: list[Reading], notes: list[str], forced: bool) -> list[Reading] | None:
+    """The column read as spans, or as one pattern around a number, if it is either throughout.
+
+    Unless ``forced``, codes stay labels, and so do a few values that keep recurring.
+    """
+    first = max(column, key=lambda reading: len(reading.words))
+    part, row = first.part, int(first.words[0] if len(first.words) else 0)
+    head = without_missing(part.cells.take(first.words[:50])).to_pylist()
+    nearly = False
+    # Beside bare numbers, "296 days" is 296. Only what has no one pattern is then in seconds.
+    for read, beside_bare in ((read_span, False), (read_patterned, True), (read_span, True)):
+        tried = [each[2] for each in map(read, head) if not np.isnan(each[:2]).all()]
+        if 2 * len(tried) < len(head) or len(set(tried)) > 5:
+            continue
+        found = [
+            read_distinct(r.part, read) if r.part.cells.type == TEXT and r.kind != "blank" else r
+            for r in column
+        ]
+        if {reading.kind for reading in found} - {"blank", "words"} != {"number"}:
+            continue
+        units, values, distinct = _units(found), _known(found), _count_distinct(found)
+        unit, n_words = max(units, key=len), sum(len(reading.words) for reading in found)
+        if not forced and _are_labels(values, distinct, unit, part.cell(row)):
+            continue
+        bare = beside_bare and not any(r.kind == "date" and not len(r.words) for r in column)
+        one_unit = len(units) == 1 or (bare and len(units) == 2 and "" in units)
+        pure = all(len(reading.units) == 1 for reading in found)
+        if not n_words and one_unit and pure and re.search(r"^$|[^-+<>~*?]", unit):
+            read_as = SPAN if unit == SPAN else "numbers"
+            notes.append(f"Column {quote(part.name)} was read as {read_as}: {part.cell(row)}.")
+            return found
+        nearly |= distinct > _FEW and 10 * n_words < len(values) and len(units) <= 5
+    if nearly and not any(reading.values for reading in column):
+        notes.append(
+            f"Column {quote(part.name)} is compared as labels, which hides a shift, since its "
+            f"cells do not all have the form of {part.cell(row)}; give them one unit."
+        )
+    return None
+
+
+def _are_labels(values: np.ndarray, distinct: int, unit: str, quoted: str) -> bool:
+    """Whether cells such as ``quoted`` are a few levels, or codes such as 4g and Store 17."""
+    recur, few = len(values) > 2 * distinct, distinct <= _FEW
+    if (few and recur) or (values % 1).any() or re.search(r"\d[.,]\d", quoted):
+        return few and recur
+    if quoted[1].isalpha() and unit != SPAN:  # A currency has at most three letters.
+        return (recur or np.ptp(values) < 1.25 * distinct) and (few or len(unit) > 3)
+    return few and bool(re.fullmatch(r"'\d+[A-Za-z]'", quoted))
+
+
+def _word_fault(column: list[Reading], notes: list[str]) -> InputError | None:
+    """The refusal of a column of values and words, if the words look like slips."""
+    if not (valued := [reading for reading in column if reading.kind in ("number", "date")]):
+        return None
+    worded = [reading for reading in column if len(reading.words)]
+    kind, part, row = valued[0].kind, worded[0].part, int(worded[0].words[0])
+    values = _known([reading for reading in valued if reading.kind == kind])
+    words = pa.concat_arrays([as_text(r.part.cells.take(r.words)) for r in worded])
     n_values, n_words = _count_distinct(valued), pc.count_distinct(words).as_py()
 
     measured = kind == "date" or bool((values != np.floor(values)).any())
-    one_sided = first.kind == "words" and not len(valued[0].words)
-    if (
-        one_sided
-        or (n_values > _FEW and n_words <= max(3, n_values // 10))
-        or (measured and len(words) <= 2 and len(values) > len(words))
+    if worded[0].kind == "words" and not len(valued[0].words):
+        return _not_a(kind, part, row, f", unlike this column of {valued[0].part.sample.name}")
+    if (n_values > _FEW and n_words <= max(3, n_values // 10)) or (
+        measured and len(words) <= 2 and len(values) > len(words)
     ):
-        rest = (
-            f"this column of {valued[0].column.sample.name}" if one_sided else "most of its column"
-        )
-        raise _not_a(kind, first, int(first.words[0]), f", unlike {rest}")
+        return _not_a(kind, part, row, ", unlike most of its column")
     if len(values) > len(words):
-        part, row = first.column, int(first.words[0])
         notes.append(
             f"Column {quote(part.name)} is compared as labels, since beside its {kind}s it has "
             f"{counted(len(words), 'cell')} of text, such as {part.cell(row)} "
             f"({part.sample.where(row)})."
         )
+    return None
 
 
-def _count_distinct(column: list[Reading]) -> int:
-    cells = [as_text(reading.column.cells.filter(reading.known)) for reading in column]
-    return pc.count_distinct(pa.concat_arrays(cells)).as_py()
+def _unit_fault(column: list[Reading]) -> InputError | None:
+    """The refusal of numbers in several units, if they are too many to be labels."""
+    units = [place for unit, place in _units(column).items() if unit not in ("", SPAN)]
+    if len(units) < 2 or _count_distinct(column) <= _FEW:
+        return None
+    (one, one_row), (other, row) = units[:2]
+    cause = f"{other.cell(row)} has another unit than {one.cell(one_row)}"
+    return other.error(row, f"{cause}; use only one")
 
 
-def _not_a(kind: str, reading: Reading, row: int, reason: str = "") -> InputError:
-    column = reading.column
-    return column.error(
-        row, f"{column.cell(row)} is not a {kind}{reason}; correct or blank it, {column.or_ignore}"
-    )
+def _not_a(kind: str, part: Part, row: int, reason: str = "") -> InputError:
+    return part.error(row, f"{part.cell(row)} is not a {kind}{reason}; correct or blank it")
 
 
 def _are_padded_codes(column: list[Reading]) -> bool:
     """Whether all cells are digits of one length and some start with 0, as postcodes do."""
-    cells = [reading.column.cells for reading in column]
-    if all(map(is_number, cells)) or any("" not in reading.values for reading in column):
+    cells = [reading.part.cells for reading in column]
+    if all(each.type != TEXT for each in cells) or any(
+        "" not in reading.values for reading in column
+    ):
         return False
     for size in (100, None):  # The first rows rule out nearly every column.
         text = pa.concat_arrays([without_missing(each.slice(0, size)) for each in cells])
@@ -115,64 +198,66 @@ def _are_padded_codes(column: list[Reading]) -> bool:
     return pc.starts_with(text, "0").true_count > 0
 
 
-def _have_one_unit(column: list[Reading], notes: list[str]) -> bool:
-    """Whether numbers can be compared without their units. If not, they must be few."""
-    units = {unit: (each.column, row) for each in column for unit, row in each.units.items()}
-    if units.keys() == {"", "%"}:
-        notes.append(
-            f"Only some cells of column {quote(column[0].column.name)} have a percent sign; "
-            "5% was read as 0.05."
-        )
-    units.pop("", None)
-    if len(units) > 1 and _count_distinct(column) > _FEW:
-        (one, one_row), (other, row) = list(units.values())[:2]
-        raise other.error(
-            row,
-            f"{other.cell(row)} has another unit than {one.cell(one_row)}; use only one, "
-            f"{other.or_ignore}",
-        )
-    return len(units) <= 1
-
-
 def _pool(column: list[Reading], kind: Kind, conventions: Conventions) -> Values:
-    parts = [reading.column for reading in column]
+    parts = [reading.part for reading in column]
     if kind == "category":
         labels = read_labels(parts, conventions.notes)
         return labels if len(labels.categories) else np.full(len(labels), np.nan)
-    values = np.concatenate([_values(reading, column, kind, conventions) for reading in column])
-    if len({part.cells.type == pa.float32() for part in parts}) > 1:
-        return _at_single_precision(values)
-    return values
+    pairs = zip(column, reversed(column), strict=True)
+    values = np.concatenate([_values(*pair, kind, conventions) for pair in pairs])
+    if kind == "date" or len({part.cells.type == pa.float32() for part in parts}) == 1:
+        return values
+    # Both are rounded as one was stored, or its 0.1 would differ from the other's.
+    with np.errstate(over="ignore"):
+        rounded = pa.array(values.astype(np.float32)).cast(TEXT).cast(pa.float64()).to_numpy()
+    return np.where(np.isinf(rounded), values, rounded)
 
 
-def _values(
-    reading: Reading, column: list[Reading], kind: Kind, conventions: Conventions
-) -> np.ndarray:
-    part = reading.column
+def _values(reading: Reading, other: Reading, kind: Kind, conventions: Conventions) -> np.ndarray:
+    part = reading.part
     if reading.kind == "blank":
         return np.full(len(part.cells), NO_DATE if kind == "date" else np.nan)
     if len(reading.words):
-        raise _not_a(kind, reading, int(reading.words[0]))
-    values = conventions.values(reading, column)
+        raise _not_a(kind, part, int(reading.words[0]))
+    values = conventions.values(reading, other)
     if (reading.kind == "date") != (kind == "date"):
         row = int(reading.known.argmax())
-        dates = from_serials(values) if kind == "date" else None
-        if dates is None:
-            raise _not_a(kind, reading, row, ", as this column is in the other sample")
+        if kind != "date" or SPAN in reading.units or (dates := from_serials(values)) is None:
+            raise _not_a(kind, part, row, ", as this column is in the other sample")
         conventions.notes.append(
             f"Column {quote(part.name)} of {part.sample.name} was read as dates, like the other "
-            f"sample's: {part.text(row)} is {str(dates[row])[:10]}."
+            f"sample's: {part.cell(row)} is {str(dates[row])[:10]}."
         )
         return dates
     if kind == "number" and (infinite := np.isinf(values)).any():
-        row = int(infinite.argmax())
-        raise _not_a("finite number", reading, row)
+        raise _not_a("finite number", part, int(infinite.argmax()))
     return values
 
 
-def _at_single_precision(values: np.ndarray) -> np.ndarray:
-    """Round both samples as one was stored, or its 0.1 would differ from the other's."""
-    with np.errstate(over="ignore"):
-        single = pa.array(values.astype(np.float32))
-    rounded = single.cast(TEXT).cast(pa.float64()).to_numpy()
-    return np.where(np.isinf(rounded), values, rounded)
+def subtract_offset(
+    parts: Sequence[Part], values: Values, offset: int | None = None
+) -> tuple[Values, int]:
+    """Whole numbers that floats would run together, less a round offset; or else the values."""
+    if not isinstance(values, np.ndarray) or values.dtype.kind != "f" or offset == 0:
+        return values, 0
+    if offset is None and not (abs(values) > 2**53).any():
+        return values, 0
+    known = ~np.isnan(values)
+    text = pa.concat_arrays([as_text(part.cells) for part in parts]).filter(known)
+    digits = pc.replace_substring_regex(text, r"\.0*$|[^-\d]", "").to_pylist()
+    exact = [int(each) if re.fullmatch(r"-?\d{1,300}", each) else 0 for each in digits]
+    # If either sample was rounded when it was stored, both must be.
+    if (
+        any(pa.types.is_floating(p.cells.type) for p in parts)
+        or (np.array(exact, float) != values[known]).any()
+    ):
+        return (values - offset, offset) if offset else (values, 0)
+    if offset is None:
+        if len(pd.unique(values[known])) > 0.9 * len(set(exact)):
+            return values, 0
+        large = sorted(each for each in exact if abs(each) > 2**53)
+        step = 10 ** len(str(large[-1 - len(large) // 20] - large[len(large) // 20]))
+        offset = large[len(large) // 20] // step * step
+    values = values.copy()
+    values[known] = [each - offset for each in exact]
+    return values, offset

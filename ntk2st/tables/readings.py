@@ -1,5 +1,7 @@
-"""What one sample's part of a column could be, before the other sample is consulted."""
+"""What each sample's part of a column could be, and which convention both are read by."""
 
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -7,19 +9,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ntk2st.tables.cells import DATE, TEXT, as_text, is_number, mask
-from ntk2st.tables.dates import ORDERS, read_dates, read_iso_dates
-from ntk2st.tables.labels import NO_VALUE
-from ntk2st.tables.numerals import MARKS, read_bare_numbers, read_number
-from ntk2st.tables.sample import Column
+from ntk2st.tables.dates import NO_DATE, ORDERS, read_date
+from ntk2st.tables.labels import NO_VALUE, TRUTHS
+from ntk2st.tables.numerals import MARKS, SPAN, read_bare_numbers, read_number
+from ntk2st.tables.sample import DATE, TEXT, ZONED, Part, Sample, as_text, is_number, mask, quote
 
 _NO_VALUE = pa.array(sorted(NO_VALUE), TEXT)
-_TRUTHS = (
-    dict.fromkeys(("true", "yes", "wahr", "ja", "vrai", "oui", "1"), 1.0)
-    | dict.fromkeys(("false", "no", "falsch", "nein", "faux", "non", "0"), 0.0),
-    {"y": 1.0, "n": 0.0},
-    {"t": 1.0, "f": 0.0},
-)
+_HABIT = 10  # So many cells do not all fall on one side by chance.
+_MEANINGS = {
+    "number": ("decimal mark", "--decimal . or --decimal ,", "to numbers first"),
+    "date": ("order of day and month", "--dates dmy or --dates mdy", "with pandas.to_datetime"),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,15 +27,15 @@ class Reading:
     """A column's cells as the kind of value that most of them spell.
 
     Attributes:
-        column: The cells.
+        part: The cells.
         kind: ``blank`` if no cell holds anything, ``words`` if none holds a value.
         values: The values under each decimal mark or order of day and month, NaN or NaT where a
             cell has none under it. The one key is ``""`` if no cell depends on that.
         words: The rows that are neither missing nor a value.
-        units: The first row with each unit, where ``""`` is that of a bare number.
+        units: The first row with each unit or zone, where ``""`` stands for none.
     """
 
-    column: Column
+    part: Part
     kind: Literal["blank", "number", "boolean", "date", "words"]
     values: dict[str, np.ndarray] = field(default_factory=dict)
     words: np.ndarray = field(default_factory=lambda: np.empty(0, int))
@@ -62,52 +62,148 @@ def without_missing(cells: pa.Array) -> pa.Array:
     return pc.if_else(missing, None, text) if missing.true_count else text
 
 
-def read_column(column: Column) -> Reading:
-    """Find what a column's cells spell."""
-    cells = column.cells
+def read_part(part: Part) -> Reading:
+    """Find what a part's cells spell."""
+    cells = part.cells
+    if cells.type == TEXT:
+        cells = without_missing(cells)
     if cells.null_count == len(cells):
-        return Reading(column, "blank")
-    if is_number(cells):
-        values = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-        return Reading(column, "number", {"": values})
-    if cells.type == DATE:
-        return Reading(column, "date", {"": cells.to_numpy(zero_copy_only=False)})
-    text = without_missing(cells)
-    if text.null_count == len(text):
-        return Reading(column, "blank")
-    if numbers := read_bare_numbers(text):
-        return Reading(column, "number", numbers)
-    if (moments := read_iso_dates(text)) is not None:
-        return Reading(column, "date", {"": moments})
-    return _read_distinct(column, text)
+        return Reading(part, "blank")
+    if cells.type == TEXT:
+        if numbers := read_bare_numbers(cells):
+            return Reading(part, "number", numbers)
+        for kind in (DATE, ZONED):  # Arrow reads ISO 8601 far faster than anything else.
+            with suppress(pa.ArrowInvalid):
+                cells[:1000].cast(kind)  # Failing on the whole column would be slow.
+                cells = cells.cast(kind)
+                break
+        else:
+            return read_distinct(part)
+    values = (cells.cast(pa.float64(), safe=False) if is_number(cells) else cells).to_numpy(False)
+    if values.dtype.kind == "m":
+        return Reading(part, "number", {"": values / np.timedelta64(1, "s")}, units={SPAN: 0})
+    units = {"UTC" * (cells.type == ZONED): int(np.isnan(values).argmin())}
+    return Reading(part, "number" if is_number(cells) else "date", {"": values}, units=units)
 
 
-def _read_distinct(column: Column, text: pa.Array) -> Reading:
-    """Read each distinct spelling once."""
+def read_distinct(
+    part: Part, read: Callable[[str], tuple[float, float, str]] = read_number
+) -> Reading:
+    """Read each distinct spelling once: as a flag, a date or a number, or only by ``read``."""
+    text = without_missing(part.cells)
     coded = text.fill_null("").dictionary_encode()
     spellings, codes = coded.dictionary.to_pylist(), coded.indices.to_numpy()
-    filled = mask(text.is_valid())
     keys = [spelling.lower().removesuffix(".0") for spelling in spellings]
-    for truths in _TRUTHS:
+    for truths in TRUTHS if read is read_number else ():
         if all(key in truths for key in keys if key):
-            values = np.array([truths.get(key, np.nan) for key in keys])
-            return Reading(column, "boolean", {"": values[codes]})
+            flags = np.array([truths.get(key, np.nan) for key in keys])
+            return Reading(part, "boolean", {"": flags[codes]})
 
-    *by_mark, units = zip(*map(read_number, spellings), strict=True)
-    numbers, dates = np.array(by_mark), read_dates(spellings)
-    is_numbered, is_dated = ~np.isnan(numbers).all(axis=0), ~np.isnan(dates).all(axis=0)
-    if is_dated.sum() > is_numbered.sum():
-        words = np.flatnonzero(filled & ~is_dated[codes])
-        return Reading(column, "date", _keyed(ORDERS, dates[:, codes]), words)
-    words = np.flatnonzero(filled & ~is_numbered[codes])
-    if not is_numbered.any():
-        return Reading(column, "words", words=words)
-    first = {units[code]: code for code in np.flatnonzero(is_numbered)[::-1]}
-    rows = {unit: int((codes == code).argmax()) for unit, code in sorted(first.items())}
-    return Reading(column, "number", _keyed(MARKS, numbers[:, codes]), words, rows)
+    *by_mark, units = zip(*map(read, spellings), strict=True)
+    values, is_dated = np.array(by_mark), False
+    if read is read_number:
+        *by_order, zones = zip(*map(read_date, spellings), strict=True)
+        dates = np.array(by_order, np.int64).view(NO_DATE.dtype)
+        if is_dated := np.isnan(dates).all(axis=0).sum() < np.isnan(values).all(axis=0).sum():
+            values, units = dates, zones
+    known = ~np.isnan(values).all(axis=0)
+    words = np.flatnonzero(mask(text.is_valid()) & ~known[codes])
+    if not known.any():
+        return Reading(part, "words", words=words, units={})
+    starts = np.unique(codes, return_index=True)[1]
+    rows = {units[code]: int(starts[code]) for code in np.flatnonzero(known)[::-1]}
+    same = np.array_equal(values[0], values[1], equal_nan=True)
+    keyed = dict(
+        zip([""] if same else ORDERS if is_dated else MARKS, values[:, codes], strict=False)
+    )
+    return Reading(part, "date" if is_dated else "number", keyed, words, dict(sorted(rows.items())))
 
 
-def _keyed(conventions: tuple[str, str], values: np.ndarray) -> dict[str, np.ndarray]:
-    if np.array_equal(values[0], values[1], equal_nan=True):
-        return {"": values[0]}
-    return dict(zip(conventions, values, strict=True))
+@dataclass
+class Conventions:
+    """Settles a column's decimal mark, or its order of day and month, from all the evidence.
+
+    Both samples get the convention that they would get as one file, unless they show that they
+    were written differently. Otherwise two halves of one column could differ a thousandfold.
+
+    Attributes:
+        given: The convention to take where a part allows both, for ``number`` and ``date``.
+        notes: Gains a sentence where a guess could surprise.
+        shown: The conventions that each sample's columns show beyond doubt.
+    """
+
+    given: dict[str, str | None]
+    notes: list[str]
+    shown: dict[tuple[Sample, str], set[str]] = field(default_factory=dict)
+
+    def observe(self, reading: Reading) -> None:
+        """Count a part as evidence for the other columns."""
+        self.shown.setdefault((reading.part.sample, reading.kind), set()).update(_proven(reading))
+
+    def values(self, reading: Reading, other: Reading) -> np.ndarray:
+        """The values of a part, beside the other sample's part or beside itself."""
+        part, kind, possible = reading.part, reading.kind, reading.conventions
+        if not possible:
+            unread = min((np.isnan(v) & reading.known for v in reading.values.values()), key=np.sum)
+            row, what = int(unread.argmax()), _MEANINGS[kind][0]
+            cause = f"{part.cell(row)} has another {what} than the rest of its column"
+            raise part.error(row, f"{cause}; use only one")
+        if len(possible) == 1:
+            return reading.values[possible[0]]
+        choice, borrowed = self._choose(reading, other)
+        theirs = other.conventions if other.kind == kind else []
+        if len(theirs) == 2:
+            theirs = [self._choose(other, reading)[0]]
+        if (differs := bool(set(theirs) - {"", choice})) or borrowed:
+            row = int(_open(reading).argmax())
+            self.notes.append(
+                f"In column {quote(part.name)} of {part.sample.name}, {part.cell(row)} was read as "
+                f"{show(reading.values[choice][row])}, "
+                + (f"by another {_MEANINGS[kind][0]} than" if differs else "after")
+                + " the other sample."
+            )
+        return reading.values[choice]
+
+    def _choose(self, reading: Reading, other: Reading) -> tuple[str, bool]:
+        """The convention of a part that allows both, and whether only the other sample shows it."""
+        sample, kind, rows = reading.part.sample, reading.kind, _open(reading)
+        here, there = (self.shown.get((r.part.sample, kind), set()) for r in (reading, other))
+        theirs = _proven(other) if other.kind == kind else set()
+        point = r"^\d\d?\." if kind == "date" else r"\."
+        usual = set[str]()  # No country writes month.day.year, and semicolons go with commas.
+        if _found(reading.part.cells.filter(rows), point).all():
+            usual = {"dmy"} if kind == "date" else {"."} - {"." * (sample.separator == ";")}
+        unlike = other.kind != kind or not _found(other.part.cells, point).any()
+        apart = sample.separator != other.part.sample.separator or rows.sum() >= _HABIT
+        evidence: list[Iterable[str | None]] = [
+            [self.given[kind]],
+            usual if kind == "date" and (unlike or not theirs) else (),
+            here if there and not here & there else (),
+            usual if not here and sample.separator in (",", None) and unlike and apart else (),
+        ]
+        for rank, options in enumerate([*evidence, theirs, here | there, usual, here]):
+            if len(found := list(filter(None, options))) == 1:
+                return found[0], rank >= len(evidence) and found[0] not in here | usual
+        row, (_, flags, by_hand) = int(rows.argmax()), _MEANINGS[kind]
+        meanings = " or ".join(show(values[row]) for values in reading.values.values())
+        remedy = f"say which with {flags}" if sample.is_file else f"convert the column {by_hand}"
+        raise reading.part.error(row, f"{reading.part.cell(row)} could mean {meanings}; {remedy}")
+
+
+def show(value: np.generic) -> str:
+    """A number or a day, for a message."""
+    return str(value)[:10] if isinstance(value, np.datetime64) else f"{value:.15g}"
+
+
+def _proven(reading: Reading) -> set[str]:
+    return set(possible) - {""} if len(possible := reading.conventions) == 1 else set()
+
+
+def _open(reading: Reading) -> np.ndarray:
+    """The rows whose value depends on the convention."""
+    return np.not_equal(*reading.values.values()) & reading.known
+
+
+def _found(cells: pa.Array, pattern: str) -> np.ndarray:
+    text = without_missing(cells) if cells.type == TEXT else pa.nulls(1, TEXT)
+    return mask(pc.match_substring_regex(text, pattern))

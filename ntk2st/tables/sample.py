@@ -1,13 +1,26 @@
-"""One sample as it was stored, before its columns are matched and typed."""
+"""One sample as it was stored, in the few Arrow types that every format is brought to.
 
+These are whole numbers, floats, durations, `DATE`, `ZONED` and `TEXT`. A column of lists or the
+like stays one, and is refused only if it is compared.
+"""
+
+import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ntk2st.errors import InputError
-from ntk2st.tables.cells import as_text, is_usable, mask
+
+TEXT, DATE, ZONED = pa.large_string(), pa.timestamp("us"), pa.timestamp("us", "UTC")
+
+_COMPOUND = (list, tuple, set, dict, bytes, complex, np.ndarray)
+_LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 
 
 def quote(text: str) -> str:
@@ -27,6 +40,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def ignoring(name: str, is_file: bool) -> str:
+    """The option that leaves a column out."""
+    return f"--ignore {quote(name)}" if is_file else f"ignore=[{quote(name)}]"
+
+
 @dataclass(eq=False)
 class Sample:
     """The cells of one file or frame. Reading goes on by changing it in place.
@@ -34,7 +52,7 @@ class Sample:
     Attributes:
         name: The path or the argument, for messages.
         names: The header, or ``None`` if there is none. An unnamed column has ``""``.
-        columns: The cells, in the types of `ntk2st.tables.cells`.
+        columns: The cells.
         lines: What messages call each row: its line or row in a file, or its place in a frame.
         unit: The word for those numbers.
         is_file: Whether remedies are spelled as flags rather than as keywords.
@@ -80,7 +98,7 @@ class Sample:
 
 
 @dataclass(frozen=True, eq=False)
-class Column:
+class Part:
     """One sample's part of a column."""
 
     sample: Sample
@@ -92,31 +110,100 @@ class Column:
             raise self.error(
                 int(mask(self.cells.is_valid()).argmax()),
                 "the cell holds a list or other compound value, not a number, date or label; "
-                f"give each part its own column, {self.or_ignore}",
+                "give each part its own column",
             )
-
-    def text(self, row: int) -> str:
-        """One cell as stripped text."""
-        return _text(self.cells, row)
 
     def cell(self, row: int) -> str:
         """One cell, quoted for a message."""
-        return quote(self.text(row))
+        return quote(_text(self.cells, row))
 
-    def error(self, row: int, cause: str) -> InputError:
-        """An error that points at one cell."""
+    def error(self, row: int, cause: str, ignorable: bool = True) -> InputError:
+        """An error that points at one cell, with the remedy that most faults in a column have."""
+        if ignorable:
+            cause += f", or leave the column out with {ignoring(self.name, self.sample.is_file)}"
         return InputError(f"{self.sample.where(row)}, column {quote(self.name)}: {cause}")
-
-    @property
-    def or_ignore(self) -> str:
-        """The remedy that every fault in a column has."""
-        return f"or leave the column out with {ignoring(self.name, self.sample.is_file)}"
 
 
 def _text(cells: pa.Array, row: int) -> str:
     return (as_text(cells.slice(row, 1))[0].as_py() or "").strip()
 
 
-def ignoring(name: str, is_file: bool) -> str:
-    """The option that leaves a column out."""
-    return f"--ignore {quote(name)}" if is_file else f"ignore=[{quote(name)}]"
+def is_number(cells: pa.Array) -> bool:
+    """Whether a column is stored as numbers."""
+    return pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
+
+
+def is_usable(cells: pa.Array) -> bool:
+    """Whether each cell holds a single value."""
+    return is_number(cells) or cells.type in (TEXT, DATE, ZONED) or pa.types.is_duration(cells.type)
+
+
+def mask(flags: pa.Array) -> np.ndarray:
+    """Arrow booleans as NumPy's, with null as false."""
+    return flags.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def blank(cells: pa.Array) -> np.ndarray:
+    """Which cells hold nothing, or only spaces."""
+    if cells.type != TEXT:
+        return mask(cells.is_null())
+    return ~mask(pc.not_equal(pc.utf8_ltrim_whitespace(cells), ""))
+
+
+def from_arrow(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Bring an Arrow column to one of the types above."""
+    if isinstance(cells, pa.ChunkedArray):
+        cells = (cells.cast(TEXT) if cells.type == pa.string() else cells).combine_chunks()
+    kind, types = cells.type, pa.types
+    if cells.null_count == len(cells):
+        return pa.nulls(len(cells), TEXT)
+    if types.is_dictionary(kind):
+        return from_arrow(cells.dictionary).take(cells.indices)
+    if isinstance(kind, pa.BaseExtensionType) or types.is_decimal(kind):
+        return from_values(list(cells.to_pandas()))
+    if types.is_floating(kind):
+        return from_numpy(cells.to_numpy(zero_copy_only=False))
+    if types.is_timestamp(kind) or types.is_date(kind):
+        return cells.cast(ZONED if getattr(kind, "tz", None) else DATE, safe=False)
+    if not types.is_integer(kind) and not types.is_duration(kind):
+        with suppress(pa.ArrowException):
+            return cells.cast(TEXT)
+    return cells
+
+
+def from_numpy(values: np.ndarray) -> pa.Array:
+    """A column of booleans or real numbers, of any width and byte order."""
+    if values.dtype.kind == "f":
+        return pa.array(values.astype("f4" if values.itemsize <= 4 else "f8"), from_pandas=True)
+    return from_arrow(pa.array(values.astype(values.dtype.newbyteorder("="))))
+
+
+def from_values(values: Sequence[object]) -> pa.Array:
+    """Make a column of Python values. Unless all are numbers, they are read as text would be."""
+    kinds = set(map(type, values)) - {type(None)}
+    if any(issubclass(kind, _COMPOUND) for kind in kinds):
+        return pa.array([[] if isinstance(value, _COMPOUND) else None for value in values])
+    if kinds <= {int, float} or kinds == {str}:
+        with suppress(OverflowError, pa.ArrowInvalid):  # Digits that only text can hold.
+            return from_arrow(pa.array(values))
+    return pa.array([None if pd.isna(value) else spell(value) for value in values], TEXT)
+
+
+def spell(value: object) -> str:
+    """A stored value as a text file would have it."""
+    if isinstance(value, str):
+        return value
+    text = str(value).removesuffix(" 00:00:00") if hasattr(value, "year") else str(value)
+    if isinstance(value, float | np.floating | Decimal) and _LIKE_THOUSANDS.fullmatch(text):
+        return text + "0"  # A stored 1.234 must never be taken for 1234.
+    return text.removesuffix(".0")
+
+
+def as_text(cells: pa.Array) -> pa.Array:
+    """A usable column as `TEXT`."""
+    if cells.type == TEXT or pa.types.is_integer(cells.type):
+        return cells.cast(TEXT)
+    if cells.type == pa.float32():
+        cells = cells.cast(TEXT).cast(pa.float64())
+    coded = (cells.cast(DATE) if cells.type == ZONED else cells).dictionary_encode()
+    return pa.array(map(spell, coded.dictionary.to_pylist()), TEXT).take(coded.indices)

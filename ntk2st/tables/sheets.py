@@ -1,30 +1,33 @@
 """Excel and OpenDocument workbooks."""
 
+import io
+import re
 import zipfile
+from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
+from string import ascii_uppercase
 
 import numpy as np
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from ntk2st.errors import InputError
-from ntk2st.tables.cells import from_values, spell
 from ntk2st.tables.labels import fold_label
-from ntk2st.tables.layout import Row, find_layout
 from ntk2st.tables.limits import MIN_ROWS, check_bytes, check_size
-from ntk2st.tables.sample import Sample, listing, quote
-from ntk2st.tables.trimming import trim_rows
+from ntk2st.tables.outline import Row, find_outline, trim_rows
+from ntk2st.tables.sample import Sample, blank, from_values, listing, quote, spell
+
+_CORNER = re.compile(rb'<dimension ref="\w+:([A-Z]+)(\d+)"')
+_PLACE = re.compile(rb'(<(?:row|c) (?:[^>]* )?r=")([A-Z]*)(\d+)')
+_GAP = 100  # Longer runs of empty rows are cut to this in a sheet that is nearly all empty.
 
 
 def read_sheet(path: Path, wanted: str | None) -> Sample:
     """Read the table on the sheet of that name, or else on the first that could hold one."""
     name, notes = str(path), list[str]()
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            check_bytes(name, sum(member.file_size for member in archive.infolist()))
     try:
-        # From the open file, so that its content says what it is rather than its suffix.
-        with path.open("rb") as file:
-            sheet = _choose(name, CalamineWorkbook.from_filelike(file), wanted, notes)
+        # From the content, so that it says what the file is rather than its suffix.
+        sheet = _choose(name, CalamineWorkbook.from_filelike(_compact(path)), wanted, notes)
         check_size(name, sheet.height, sheet.width)
         grid = sheet.to_python(skip_empty_area=False)
     except BaseException as error:
@@ -32,18 +35,53 @@ def read_sheet(path: Path, wanted: str | None) -> Sample:
         if type(error).__name__ == "PanicException":
             raise InputError(f"{name} is damaged; save it again") from None
         raise
+    while grid and not any(spell(cell).strip() for cell in grid[-1]):
+        grid.pop()
 
     rows = (Row(line, [spell(cell).strip() for cell in row]) for line, row in enumerate(grid, 1))
-    layout = find_layout(name, rows)
+    names, start, *_ = find_outline(name, rows, notes)
     columns = [
         from_values([None if cell == "" else cell for cell in cells])
-        for cells in zip(*grid[layout.start - 1 :], strict=True)
+        for cells in zip(*grid[start - 1 :], strict=True)
     ]
-    lines = np.arange(layout.start, len(grid) + 1)
-    notes += layout.notes
-    sample = Sample(name, layout.names, columns, lines, "row", separator="", notes=notes)
+    while names and not names[len(columns) - 1] and blank(columns[-1]).all():
+        columns.pop()
+    lines = np.arange(start, len(grid) + 1)
+    sample = Sample(
+        name, names and names[: len(columns)], columns, lines, "row", separator="", notes=notes
+    )
     trim_rows(sample)
     return sample
+
+
+def _compact(path: Path) -> io.BytesIO:
+    """The workbook with stray far cells moved in, as the library holds every cell before them."""
+    if not zipfile.is_zipfile(path):
+        return io.BytesIO(path.read_bytes())
+    with zipfile.ZipFile(path) as book:
+        check_bytes(str(path), sum(member.file_size for member in book.infolist()))
+        if not (closed := dict(_closed_gaps(book))):
+            return io.BytesIO(path.read_bytes())
+        with zipfile.ZipFile(compact := io.BytesIO(), "w") as copy:
+            for name in book.namelist():
+                copy.writestr(name, closed.get(name) or book.read(name))
+    return io.BytesIO(compact.getvalue())
+
+
+def _closed_gaps(book: zipfile.ZipFile) -> Iterator[tuple[str, bytes]]:
+    for member in book.infolist():
+        with book.open(member) as file:
+            corner = _CORNER.search(file.read(4096))
+        if corner and int(corner[2]) * 26 ** len(corner[1]) > max(10**7, 26 * member.file_size):
+            pieces = _PLACE.split(book.read(member))
+            rows, which = np.unique(np.array(pieces[3::4]).astype(int), return_inverse=True)
+            pieces[3::4] = np.diff(rows, prepend=0).clip(max=_GAP).cumsum()[which].astype(bytes)
+            used = sorted({b"", *pieces[2::4]}, key=lambda letters: (len(letters), letters))
+            free = (
+                "".join(s).encode() for n in range(4) for s in product(ascii_uppercase, repeat=n)
+            )
+            pieces[2::4] = map(dict(zip(used, free, strict=False)).__getitem__, pieces[2::4])
+            yield member.filename, b"".join(pieces)
 
 
 def _choose(

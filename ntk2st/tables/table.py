@@ -1,6 +1,6 @@
 """Two samples as one typed table: what every reader gives, and what the test takes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,7 @@ class Table:
         notes: What the reader inferred or left out, a sentence each.
         features: Pixels or embeddings ``(n, ...)``. If given, these are compared, and ``frame``
             only describes the rows.
+        offsets: What was subtracted from each column of whole numbers too long for a float.
     """
 
     frame: pd.DataFrame
@@ -30,6 +31,7 @@ class Table:
     lines: np.ndarray | None = None
     notes: tuple[str, ...] = ()
     features: np.ndarray | None = None
+    offsets: dict[str, int] = field(default_factory=dict)
 
     @property
     def n_y(self) -> int:

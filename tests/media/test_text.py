@@ -101,3 +101,13 @@ def test_the_command_quotes_typical_texts_as_text(letters, capsys):
     assert main(["test", "x.txt", "y.txt", "--text", "--check", "--report", "report.html"]) == 1
     assert "Most typical of y.txt:\n  <i>\\x1b[2Jawful value" in capsys.readouterr().out
     assert r"<td>&lt;i&gt;\x1b[2Jawful value" in Path("report.html").read_text()
+
+
+def test_the_command_takes_an_encoding_for_each_file(letters, capsys):
+    X.write_bytes("\n".join(f"Łódź {each}" for each in TEXTS[:40]).encode("cp1250"))
+    assert "read as cp1252" in read_lines(X, Y).notes[0]
+    flags = ["--encoding", "cp1250", "--encoding", "utf-8"]
+    assert main(["test", "x.txt", "y.txt", "--text", *flags]) == 0
+    assert "Łódź great value" in capsys.readouterr().out
+    assert main(["test", ".", ".", *flags]) == 2
+    assert "--encoding does not apply to folders" in capsys.readouterr().err

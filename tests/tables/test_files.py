@@ -6,6 +6,7 @@ import json
 import zipfile
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import polars as pl
 import pytest
@@ -14,7 +15,7 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 from ntk2st.errors import InputError
-from ntk2st.tables import SUFFIXES, join_frames, limits, read_table
+from ntk2st.tables import SUFFIXES, decoding, join_frames, limits, read_table
 from tests.tables.helpers import assert_both, cells, save_book
 
 CLEAN = "a,b\n1.5,-2\n3,4\n"
@@ -217,3 +218,19 @@ def test_the_limit_on_text_counts_it_unpacked(read, monkeypatch):
     monkeypatch.setattr(limits, "MAX_TEXT_BYTES", 1000)
     with pytest.raises(InputError, match=r"over the limit .* save it as Parquet"):
         read(gzip.compress(CLEAN.encode() * 100), suffix=".csv.gz")
+
+
+def test_a_file_that_only_repeats_itself_is_refused_unread(read, monkeypatch):
+    monkeypatch.setattr(decoding, "_BOMB_BYTES", 1000)
+    with pytest.raises(InputError, match="200 times its size; if that is right, unpack it"):
+        read(gzip.compress(CLEAN.encode() * 10**5), suffix=".csv.gz")
+
+
+@pytest.mark.parametrize("place", ["Z1048576", "XFD1048576"])
+def test_a_stray_far_cell_in_a_workbook_is_passed_over(tmp_path, place):
+    book = openpyxl.load_workbook(save_book(tmp_path / "x.xlsx", data=[["a"], [1], [None], [2]]))
+    book.active[place] = " "
+    book.save(path := tmp_path / "y.xlsx")
+    table = read_table(path, tmp_path / "x.xlsx")
+    assert_both(table, [[1], [None], [2]], "a")
+    assert table.lines.tolist() == [2, 3, 4] * 2

@@ -129,3 +129,77 @@ MANY = list(map(str, range(100, 130)))
 def test_faulty_cells_are_located(column, x, y, message):
     with pytest.raises(InputError, match=message):
         column(x, y)
+
+
+@pytest.mark.parametrize(
+    ("form", "unit"),
+    [
+        ("{} days", 86_400),
+        ("{}h 0m", 3600),
+        ("PT{}M", 60),
+        ("{}.00 kr", 1),
+        ("{},00 zł", 1),
+        ("CAD {}.00", 1),
+        ("CAD {}", 1),
+        ("Rs. {}", 1),
+        ("{}.0kg", 1),
+        ("{} mg/100ml", 1),
+        ("about {}.0 widgets", 1),
+        ("${}.0K", 1000),
+        ("€{}m", 10**6),
+    ],
+)
+def test_one_pattern_around_a_number_is_that_number(column, form, unit):
+    assert cells(column(list(map(form.format, MANY)))) == [int(n) * unit for n in MANY]
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "values"),
+    [
+        (["P0DT0H1M30S", "P1DT0H0M0S"], ["0:01:30", "1 day, 0:00:00"], [90, 86_400]),
+        (["P0DT0H1M30S", "P1DT0H0M0S"], ["90", "86400"], [90, 86_400]),
+        (["18.00.00", "10.11.12"], ["18:00:00", "10:11:12"], [64_800, 36_672]),
+        (["5 min", "2 h"], ["0:05", "2:00"], [300, 7200]),
+        (["296 days", "1 day"], ["296", "1"], [296, 1]),
+        (["$ -", "$ (1,234.50)"], ["0", "-1234.5"], [0, -1234.5]),
+        (["$950", "$5.1K", "$1.2M"], ["950", "5100", "1200000"], [950, 5100, 1_200_000]),
+        (["12.5kg", "3kg"], ["12.5 kg", "3 kg"], [12.5, 3]),
+    ],
+)
+def test_quantities_agree_with_their_like(column, x, y, values):
+    assert cells(column(x, y)) == cells(column(y, x)) == values * 2
+
+
+@pytest.mark.parametrize(
+    "form", ["A{}", "ID-{}", "user_{}", "Store {}", "#{}", "{}@a.org", "v1.{}"]
+)
+def test_codes_stay_labels(column, form):
+    labels = list(map(form.format, MANY))
+    assert cells(column(labels)) == labels
+
+
+def test_a_few_recurring_levels_stay_labels(column):
+    assert cells(column(["36 months", "60 months"] * 3)) == ["36 months", "60 months"] * 3
+
+
+def test_a_quantity_that_must_stay_labels_is_noted(read):
+    table = read("v\n" + "".join(f"{n}.5kg\n{n}.5lb\n" for n in MANY))
+    assert "compared as labels, which hides a shift" in table.notes[0]
+
+
+@pytest.mark.parametrize(
+    "spelled",
+    [
+        "2024-03-01 15:43:20 EST",
+        "2024-03-01 15:43:20 America/New_York",
+        "Fri Mar  1 15:43:20 EST 2024",
+        "Fri, 01 Mar 2024 21:43:20 +0100 (CET)",
+        "01/Mar/2024:20:43:20 +0000",
+        "March 1, 2024 at 8:43:20 p.m.",
+        "1.3.2024 20.43.20",
+        "2024-03-01 20:43:20,000",
+        "2024-03-01 20:43:20 IST",
+    ],
+)
+def test_spellings_of_a_moment(column, spelled):
+    assert cells(column([spelled] * 2)) == [pd.Timestamp("2024-03-01 20:43:20")] * 2
