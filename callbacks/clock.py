@@ -90,10 +90,10 @@ class Clock(Observer):
         self._earlier = list(map(tuple, state_dict.get("earlier", unknown).tolist()))
 
 
-def rates_of(trainer: Trainer) -> Tensor:
-    """The learning rate of each step that a trainer with a `Clock` has made."""
+def rates_of(trainer: Trainer, steps: int | None = None) -> Tensor:
+    """The learning rate of each step that a trainer with a `Clock` has made, or of so many."""
     clock = next(each for each in observers_of(trainer) if isinstance(each, Clock))
-    return clock.rates(trainer.global_step)
+    return clock.rates(trainer.global_step if steps is None else steps)
 
 
 def _as_tensor(spans: list[tuple[float, float]]) -> Tensor:

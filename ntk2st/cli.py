@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ntk2st.comparison.terminal import printable
-from ntk2st.errors import InputError, InterruptedRun, LostProcess
+from ntk2st.errors import InputError, InterruptedRun, LostProcess, lack_of_memory
+from ntk2st.streams import forgiving_streams, note
 
 _HYDRA_COMMANDS = {
     "train": "one tracked training run; takes Hydra overrides, -m for a sweep",
@@ -21,9 +22,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status.
 
     That is 0 when done, 2 for bad input and 128 + a signal. ``test`` adds 1 for samples that
-    differ under ``--check``, and 3 for a crash.
+    differ under ``--check``, and 3 for a crash. A closed pipe changes none of them.
     """
-    argv = list(sys.argv[1:] if argv is None else argv)
+    with forgiving_streams():
+        return _status(list(sys.argv[1:] if argv is None else argv))
+
+
+def _status(argv: list[str]) -> int:
     testing = argv[:1] == ["test"]
     try:
         if testing:
@@ -39,7 +44,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(str(error), error.status)
     except KeyboardInterrupt:
         return _fail("interrupted", 130)
-    except Exception:
+    except Exception as error:
+        if shortage := lack_of_memory(error):
+            return _fail(shortage, 2)
         if not testing:
             raise
         return _fail(f"an unexpected error\n{traceback.format_exc().rstrip()}", _CRASHED)
@@ -92,5 +99,5 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _fail(message: str, status: int) -> int:
-    print("ntk2st:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    note("\n".join(map(printable, message.split("\n"))))
     return status

@@ -1,8 +1,15 @@
 """Errors that are the user's to fix, and the argument checks that raise them."""
 
 import math
+import re
+import shlex
+import sys
 from collections.abc import Collection
 from numbers import Integral, Real
+from pathlib import Path
+
+# PyTorch reports a failed allocation as a RuntimeError, in words that depend on the device.
+_NO_MEMORY = re.compile("can't allocate memory|not enough memory|out of memory|bad_alloc")
 
 
 class InputError(ValueError):
@@ -13,15 +20,17 @@ class DivergenceError(InputError):
     """Training blew up, so there is no p-value."""
 
 
-class InterruptedRun(Exception):
-    """A signal stopped a run, which saved its state first."""
+class InterruptedRun(BaseException):
+    """A signal stopped a job. Like KeyboardInterrupt, it passes every ``except Exception``."""
 
-    def __init__(self, signal: int, progress: str) -> None:
+    folder: Path | None = None
+
+    def __init__(self, signal: int, progress: str = "") -> None:
         super().__init__(signal, progress)
         self.status, self.progress = 128 + signal, progress
 
     def __str__(self) -> str:
-        return f"interrupted {self.progress}; to go on, add resume=true and the same output_dir"
+        return f"interrupted {self.progress}".strip() + _how_to_go_on(self.folder)
 
 
 class LostProcess(Exception):
@@ -29,8 +38,35 @@ class LostProcess(Exception):
 
     status = 1
 
+    def __init__(self, folder: Path | None = None) -> None:
+        self.folder = folder
+
     def __str__(self) -> str:
-        return "another process of this job died; to go on, add resume=true and the same output_dir"
+        return "another process of this job died" + _how_to_go_on(self.folder)
+
+
+def _how_to_go_on(folder: Path | None) -> str:
+    if folder is None or not folder.is_dir():
+        return "; nothing had been saved yet"
+    return f"; to go on, repeat the command with: {resume_arguments(folder)}"
+
+
+def resume_arguments(folder: Path) -> str:
+    """What to add to a command to go on in this folder, quoted for the shell."""
+    argument = f"output_dir={folder}"
+    quoted = f'"{argument}"' if sys.platform == "win32" else shlex.quote(argument)
+    return f"resume=true {quoted}"
+
+
+def lack_of_memory(error: BaseException) -> str | None:
+    """One line about the error if it is a failed allocation, and else None."""
+    text = str(error).partition("\n")[0]
+    if isinstance(error, MemoryError) or (
+        isinstance(error, RuntimeError) and _NO_MEMORY.search(text)
+    ):
+        detail = f" ({text[:200]})" if text else ""
+        return f"out of memory{detail}; use fewer rows or columns, or a smaller network or batch"
+    return None
 
 
 def check_integer(name: str, value: object, minimum: int, maximum: float = math.inf) -> None:

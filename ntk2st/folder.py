@@ -16,7 +16,7 @@ from ntk2st.errors import InputError
 from ntk2st.findings import Findings
 from ntk2st.formats import RUN_FOLDER
 from ntk2st.result import TwoSampleResult, from_record, to_record
-from ntk2st.storage import reading, write_text
+from ntk2st.storage import reading, write_text, writing
 
 _PRODUCTS = (
     "config.yaml",
@@ -58,6 +58,14 @@ class RunFolder:
     def checkpoint(self, step: int) -> Path:
         return self.path / "checkpoints" / f"step-{step:09d}.ckpt"
 
+    @staticmethod
+    def step_of(checkpoint: Path) -> int:
+        with reading(checkpoint):
+            return int(checkpoint.stem.removeprefix("step-"))
+
+    def findings(self, name: str) -> Path:
+        return self.path / "theory" / f"{name}.json"
+
     @property
     def report(self) -> Path:
         return self.path / "report.html"
@@ -75,17 +83,21 @@ class RunFolder:
         """
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            lock = FileLock(self.path / ".lock").acquire(timeout=2)
+            with writing(self.path / ".lock"):
+                lock = FileLock(self.path / ".lock").acquire(timeout=2)
         except Timeout:
             raise InputError(f"another job is running in {self.path}") from None
         with lock:
             if not self.used:
-                stored = RUN_FOLDER.stamped(config)
-                text = yaml.safe_dump(stored, sort_keys=False, allow_unicode=True)
-                write_text(self.path / "config.yaml", text)
+                self.write_config(config)
             elif not config["resume"]:
                 raise InputError(f"another job has just used {self.path}")
             yield
+
+    def write_config(self, config: dict[str, Any]) -> None:
+        stored = RUN_FOLDER.stamped(config)
+        text = yaml.safe_dump(stored, sort_keys=False, allow_unicode=True)
+        write_text(self.path / "config.yaml", text)
 
     def read_config(self) -> dict[str, Any]:
         path = self.path / "config.yaml"
@@ -108,11 +120,11 @@ class RunFolder:
     def write_findings(self, name: str, findings: Findings) -> None:
         (self.path / "theory").mkdir(exist_ok=True)
         text = json.dumps(findings.to_record(), allow_nan=False)
-        write_text(self.path / "theory" / f"{name}.json", text + "\n")
+        write_text(self.findings(name), text + "\n")
 
     def read_findings(self, name: str) -> Findings | None:
         """What the named analysis found, or None if it has not run."""
-        path = self.path / "theory" / f"{name}.json"
+        path = self.findings(name)
         if not path.exists():
             return None
         with reading(path):

@@ -1,11 +1,27 @@
 """Writing a file whole or not at all, and reading one that may be damaged."""
 
+import errno
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from ntk2st.errors import InputError
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name ``path`` in the error of a full disk, which by itself names no file."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in _NO_ROOM and not error.filename:
+            error.filename = str(path)
+        raise
 
 
 @contextmanager
@@ -18,16 +34,28 @@ def replacing(path: Path) -> Iterator[Path]:
             os.fsync(file.fileno())
         scratch.replace(path)
     except OSError as error:
-        error.filename = str(path)  # A full disk names no file.
+        error.filename = str(path)  # Not the scratch file, nor none at all.
         raise
     finally:
         scratch.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:
-    """Write a text file all at once or not at all."""
+    """Write a text file all at once or not at all, in the same bytes on every system."""
     with replacing(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+        scratch.write_text(text, encoding="utf-8", newline="")
+
+
+def as_csv(table: Any) -> str:
+    """A DataFrame as CSV. Text that a spreadsheet would take for a formula gets an apostrophe."""
+
+    def inert(cell: object) -> object:
+        return re.sub(r"^(?=[=+\-@\t\r])", "'", cell) if isinstance(cell, str) else cell
+
+    safe = table.copy()
+    for name in table.select_dtypes(exclude=["number", "bool"]):
+        safe[name] = table[name].map(inert)
+    return str(safe.rename(columns=inert).to_csv(index=False, lineterminator="\n"))
 
 
 @contextmanager
@@ -35,7 +63,7 @@ def reading(path: Path) -> Iterator[None]:
     """Turn any failure to make sense of a stored file into a message that names it."""
     try:
         yield
-    except InputError:
+    except (InputError, MemoryError):
         raise
     except Exception as error:
         cause = (str(error).splitlines() or [""])[0][:200]

@@ -23,7 +23,7 @@ def metrics(folder):
 
 
 def result(folder):
-    return json.loads((folder / "result.json").read_text())
+    return json.loads((folder / "result.json").read_text("utf-8"))
 
 
 def last_checkpoint(folder):
@@ -36,7 +36,7 @@ def contents(folder):
 
 def python(*arguments, cwd=ROOT, **options):
     command = [sys.executable, *map(str, arguments)]
-    options |= {"capture_output": True, "text": True, "stdin": subprocess.DEVNULL}
+    options |= {"capture_output": True, "encoding": "utf-8", "stdin": subprocess.DEVNULL}
     return subprocess.run(command, cwd=cwd, timeout=300, **options)
 
 

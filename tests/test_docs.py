@@ -9,7 +9,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = {
     f"{page.name}:{number}": code
     for page in PAGES
-    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
+    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S))
 }
 
 
@@ -22,7 +22,9 @@ def test_example_runs(name, tmp_path, monkeypatch):
 def test_the_tutorials_commands_print_what_it_shows(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec(EXAMPLES["tutorial.md:0"], {})
-    blocks = re.findall(r"```(sh|text)\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S)
+    blocks = re.findall(
+        r"```(sh|text)\n(.*?)```", (ROOT / "docs/tutorial.md").read_text("utf-8"), re.S
+    )
     for kind, block in blocks:
         if kind == "sh":
             assert main(block.split()[1:]) == 0
@@ -33,19 +35,21 @@ def test_the_tutorials_commands_print_what_it_shows(tmp_path, monkeypatch, capsy
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_linked_headings_exist(page):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)", page.read_text()):
-        headings = re.findall(r"^#+ (.*)", (page.parent / (target or page.name)).read_text(), re.M)
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)", page.read_text("utf-8")):
+        headings = re.findall(
+            r"^#+ (.*)", (page.parent / (target or page.name)).read_text("utf-8"), re.M
+        )
         assert anchor in [
             re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
         ]
 
 
 def test_ci_runs_the_readmes_test_command():
-    (command,) = re.findall(r"^.*bin/pytest.*$", PAGES[0].read_text(), re.M)
-    assert command in (ROOT / ".ci" / "run").read_text()
+    (command,) = re.findall(r"^.*bin/pytest.*$", PAGES[0].read_text("utf-8"), re.M)
+    assert command in (ROOT / ".ci" / "run").read_text("utf-8")

@@ -59,7 +59,9 @@ def test_an_installed_copy_runs_from_an_empty_folder(form, checkout, tmp_path):
     empty.mkdir()
 
     def run(*command):
-        done = subprocess.run(command, cwd=empty, env=environment, capture_output=True, text=True)
+        done = subprocess.run(
+            command, cwd=empty, env=environment, capture_output=True, encoding="utf-8"
+        )
         assert done.returncode == 0, done.stderr
         return done.stdout
 

@@ -26,14 +26,16 @@ def run(options: Options) -> int:
         outcome = Outcome(table, compare(table, options.method, test, Seed(options.seed)), kind)
     with _status("Measuring the difference"):
         told = json.dumps(as_record(outcome), allow_nan=False) if options.json else as_text(outcome)
-    show(told)
-    if options.report:
-        with _status("Drawing the report"):
-            from ntk2st.comparison.page import write_page
+    try:
+        if options.report:
+            with _status("Drawing the report"):
+                from ntk2st.comparison.page import write_page
 
-            write_page(outcome, options.report.resolve())
-        if not options.json:
-            show(f"\nReport: {printable(str(options.report))}")
+                write_page(outcome, options.report.resolve())
+            if not options.json:
+                told += f"\n\nReport: {printable(str(options.report))}"
+    finally:  # A report that fails costs no verdict.
+        show(told)
     if options.check and not outcome.result.can_reject:
         raise InputError(f"--check could never fail. {outcome.result.warnings[0]}")
     return int(options.check and outcome.result.reject)

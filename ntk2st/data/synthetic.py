@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ntk2st.data.samples import Samples
-from ntk2st.errors import check_between, check_choice, check_integer
+from ntk2st.errors import InputError, check_between, check_choice, check_integer
 from ntk2st.seeding import Seed
 
 MAX_ENTRIES = 500_000_000
@@ -34,11 +34,16 @@ class Synthetic(ABC):
     effect_range: ClassVar[tuple[float, float]] = (-1, 1)
 
     def __post_init__(self) -> None:
-        check_integer("data.dim", self.dim, 2)
+        check_integer("data.dim", self.dim, 2, MAX_ENTRIES)
         check_between("data.effect", self.effect, *self.effect_range)
         check_choice("data.same", self.same, (True, False))
         for name, minimum in [("n_train", 1), ("n_test", 1), ("n_population", 0)]:
-            check_integer(f"data.{name}", getattr(self, name), minimum, MAX_ENTRIES // self.dim)
+            check_integer(f"data.{name}", rows := getattr(self, name), minimum)
+            if int(rows) * int(self.dim) > MAX_ENTRIES:
+                raise InputError(
+                    f"data.{name}={rows} times data.dim={self.dim} must be at most "
+                    f"{MAX_ENTRIES:,} numbers; lower one of them"
+                )
 
     @abstractmethod
     def sample(self, n: int, effect: float, generator: np.random.Generator) -> np.ndarray:

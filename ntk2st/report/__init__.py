@@ -6,7 +6,7 @@ from pathlib import Path
 from ntk2st.errors import check_choice
 from ntk2st.folder import RunFolder
 from ntk2st.report.page import Page, render
-from ntk2st.storage import write_text
+from ntk2st.storage import as_csv, write_text
 
 _COMMANDS = ("train", "power", "spectrum")  # Each has a module here, with a function `page`.
 
@@ -18,7 +18,7 @@ def write_report(path: Path) -> Page:
         from ntk2st.report.sweep import jobs_in, sweep_page
 
         page, table = sweep_page(jobs_in(path))
-        write_text(path / "sweep.csv", table.to_csv(index=False))
+        write_text(path / "sweep.csv", as_csv(table))
     else:
         command = folder.read_config().get("command")
         check_choice(f"the command in {path / 'config.yaml'}", command, _COMMANDS)

@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable
+from functools import partial
 
 from ntk2st.analyses.run import Run
 from ntk2st.errors import InputError
@@ -24,6 +25,38 @@ def make_analyses(config: Config) -> dict[str, Analysis]:
     return dict(chosen)
 
 
+def pending(config: Config, folder: RunFolder) -> list[str]:
+    """The analyses under ``theory`` that the folder lacks, or holds with other options."""
+    changed = _changed(config, folder.read_config())
+    asked = (name for name, section in config["theory"].items() if section)
+    return [name for name in asked if name in changed or folder.read_findings(name) is None]
+
+
+def adopt_analyses(config: Config, folder: RunFolder) -> None:
+    """Add a resumed run's analyses to its stored config, and drop findings that they outdate."""
+    stored = folder.read_config()
+    if changed := _changed(config, stored):
+        for name in changed:
+            folder.findings(name).unlink(missing_ok=True)
+        folder.write_config(stored | {"theory": stored["theory"] | changed})
+
+
+def _changed(config: Config, stored: Config) -> Config:
+    def options(section: Config) -> tuple[object, Config]:
+        analysis: partial[Findings] = factory(section)
+        parameters = inspect.signature(analysis).parameters.values()
+        defaults = {each.name: each.default for each in parameters}
+        return analysis.func, defaults | {key: section[key] for key in analysis.keywords}
+
+    def is_stored(name: str, section: Config) -> bool:
+        before = stored["theory"].get(name)
+        with blaming("theory"):
+            return bool(before) and (before == section or options(before) == options(section))
+
+    chosen = config["theory"].items()
+    return {name: section for name, section in chosen if section and not is_stored(name, section)}
+
+
 def analyse(analyses: dict[str, Analysis], run: Run, folder: RunFolder, tracker: Tracker) -> None:
     """Run those that the folder does not hold yet. One that fails costs no verdict."""
     with progress_bar(len(analyses), "analysis") as bar:
@@ -37,6 +70,7 @@ def analyse(analyses: dict[str, Analysis], run: Run, folder: RunFolder, tracker:
                     reason = str(error) if isinstance(error, InputError) else repr(error)
                     bar.write(f"ntk2st: skipped theory.{name}: {reason}", file=sys.stderr)
                     findings = Findings(skipped=reason)
+                folder.report.unlink(missing_ok=True)  # Drawn meanwhile, it would lack this.
                 folder.write_findings(name, findings)
             prefix = f"theory/{name}/"
             tracker.summarise({prefix + key: value for key, value in findings.values.items()})

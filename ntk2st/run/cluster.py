@@ -6,19 +6,23 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, TypeVar
 from unittest import mock
 
 import torch
 import torch.distributed as distributed
+from filelock import FileLock
 
 from ntk2st.errors import InputError, LostProcess, check_choice, check_integer
 from ntk2st.run.config import Config, blaming
 from ntk2st.run.progress import quiet_lightning
+from ntk2st.run.restart import sweep_folder
 from ntk2st.run.worker import JOB_VARIABLE
 
 T = TypeVar("T")
@@ -106,12 +110,12 @@ def joined(config: Config) -> Iterator[Cluster]:
 
     threads = torch.get_num_threads()
     # The launcher leaves its ranks in the environment, where a sweep's next job would find them.
-    with mock.patch.dict(os.environ), quiet_lightning():
+    with mock.patch.dict(os.environ), quiet_lightning(), _lifeline() as lifeline, _told(config):
         with blaming("trainer"):
             sizes = {key: trainer[key] for key in ("devices", "num_nodes")}
             fabric = Fabric(accelerator=accelerator(trainer), **sizes)
         try:
-            _launch(fabric, config)
+            _launch(fabric, config, lifeline)
             yield Cluster(fabric.device, fabric.global_rank, fabric.world_size)
         except RuntimeError as error:
             if isinstance(error, distributed.DistError) or _LOST.search(str(error)):
@@ -122,15 +126,44 @@ def joined(config: Config) -> Iterator[Cluster]:
             torch.set_num_threads(threads)
 
 
-def _launch(fabric: Any, config: Config) -> None:
+@contextmanager
+def _lifeline() -> Iterator[str]:
+    """A file that is locked while this process lives, for those that it starts to watch."""
+    descriptor, name = tempfile.mkstemp(prefix="ntk2st-", suffix=".lock")
+    os.close(descriptor)
+    try:
+        with FileLock(name):
+            yield name
+    finally:
+        with suppress(OSError):
+            Path(name).unlink()
+
+
+@contextmanager
+def _told(config: Config) -> Iterator[None]:
+    """If Lightning notices a death first, it logs a line and kills the job. Give it our line."""
+    lost = LostProcess(sweep_folder() or Path(config["output_dir"]))
+    logger = logging.getLogger("lightning_fabric.strategies.launchers.subprocess_script")
+
+    def reword(record: logging.LogRecord) -> bool:
+        record.msg, record.args = f"ntk2st: {lost}", ()
+        return True
+
+    logger.setLevel(logging.INFO)
+    logger.addFilter(reword)
+    try:
+        yield
+    finally:
+        logger.removeFilter(reword)
+
+
+def _launch(fabric: Any, config: Config, lifeline: str) -> None:
     """Lightning starts further processes by repeating the command; have it repeat the worker's.
 
     They then get this one job's resolved config, and do not replay a sweep or its timestamps.
     """
-    os.environ[JOB_VARIABLE] = json.dumps({"config": config, "parent": os.getpid()})
+    os.environ[JOB_VARIABLE] = json.dumps({"config": config, "lifeline": lifeline})
     os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)
-    # It is at this level that Lightning says why it kills the job when a process has died.
-    logging.getLogger("lightning_fabric.strategies.launchers").setLevel(logging.INFO)
     with (
         mock.patch.object(sys, "argv", ["ntk2st"]),
         mock.patch("__main__.__spec__", find_spec("ntk2st.run.worker"), create=True),

@@ -6,7 +6,7 @@ from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
-from ntk2st.errors import InputError
+from ntk2st.errors import InputError, lack_of_memory
 
 Config = dict[str, Any]
 
@@ -19,6 +19,8 @@ def blaming(section: str) -> Iterator[None]:
     except (InputError, OSError):
         raise
     except Exception as error:
+        if lack_of_memory(error):
+            raise
         raise InputError(f"bad {section} config: {' '.join(str(error).split())}") from None
 
 

@@ -10,8 +10,9 @@ from typing import Any
 
 from pytorch_lightning.loggers import Logger
 
+from ntk2st.run.history import History
 from ntk2st.run.tracking import Tracker
-from ntk2st.storage import write_text
+from ntk2st.storage import write_text, writing
 
 COLUMNS = (
     *("step", "time", "loss", "stat/train", "stat/test", "stat/pop"),
@@ -43,10 +44,16 @@ class RunLogger(Logger):
 
     def start(self, step: int) -> None:
         """Begin the file, or cut it back to the step that a resumed run goes on from."""
-        rows = [row for row in self._read() if step and int(row["step"]) <= step]
+        history = History.read(self.path)
+        rows = [row for row in history.rows if step and int(row["step"]) <= step]
+        self.columns = history.columns if rows else self.columns
         self._rewrite(rows)
         self._written_step = int(rows[-1]["step"]) if rows else -1
-        for row in rows:  # The tracker drops those that it already has.
+        self.replay(rows)
+
+    def replay(self, rows: list[dict[str, str]]) -> None:
+        """Send stored rows to the tracker, which drops those that it already has."""
+        for row in rows:
             self.tracker.log(
                 {key: float(cell) for key, cell in row.items() if cell} | {"step": int(row["step"])}
             )
@@ -70,7 +77,7 @@ class RunLogger(Logger):
                 written[-1] |= rows.pop(0)
             self._rewrite(written)
         self._written_step = rows[-1]["step"] if rows else self._written_step
-        with self.path.open("a", newline="", encoding="utf-8") as file:
+        with writing(self.path), self.path.open("a", newline="", encoding="utf-8") as file:
             csv.DictWriter(file, self.columns, lineterminator="\n").writerows(rows)
         for row in rows:
             self.tracker.log(row)

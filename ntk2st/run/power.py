@@ -18,10 +18,11 @@ from ntk2st.report import write_report
 from ntk2st.report.power import read_study, summary_tables
 from ntk2st.run.cluster import Cluster, joined, weight_dtype
 from ntk2st.run.config import Config
+from ntk2st.run.memory import check_network
 from ntk2st.run.progress import progress_bar
 from ntk2st.run.setup import fingerprint, make_protocol, make_tracker, open_folder
 from ntk2st.run.signals import on_stop_signal
-from ntk2st.storage import write_text
+from ntk2st.storage import as_csv, write_text
 
 _TABLE_SECONDS = 10
 # Trainer arguments that would change a single run, and the values at which they do not.
@@ -38,8 +39,12 @@ _UNSUPPORTED = {
 def main(config: Config) -> None:
     """Run the replicates that the folder lacks, and summarise them all."""
     tracker = make_tracker(config)
+    failure: Exception | None = None
     with joined(config) as cluster, ExitStack() as held:
         study = _study(config, cluster.device)
+        for cell in study.cells if cluster.device.type == "cpu" else ():
+            sizes = {axis: cell.values[axis] for axis in ("width", "depth") if axis in cell.values}
+            check_network(config["model"] | sizes, getattr(cell.protocol.source, "dim", 1))
         # Stored with the settings, so that the report needs neither the data nor the model.
         config["found"] = {
             **fingerprint(study.cells[0].protocol),
@@ -61,14 +66,19 @@ def main(config: Config) -> None:
             _work(study, jobs, folder, cluster)
             if cluster.is_first:
                 folder.report.unlink(missing_ok=True)
-                tracker.table("power", _write_table(folder).to_dict("list"))
-                tracker.show(write_report(folder.path))
+                try:
+                    tracker.table("power", _write_table(folder).to_dict("list"))
+                    tracker.show(write_report(folder.path))
+                except Exception as error:  # The replicates are saved, so their table is printed.
+                    failure = error
     if cluster.is_first:
         for part in summary_tables(read_study(folder)):
             print(part.to_string(index=False, float_format="{:.4g}".format, na_rep="-"), end="\n\n")
         for warning in study.warnings:
             print(f"warning {warning}")
         print(f"folder  {folder.path}")
+    if failure:
+        raise failure
 
 
 def _work(study: Study, jobs: list[Job], folder: RunFolder, cluster: Cluster) -> None:
@@ -102,13 +112,13 @@ def _work(study: Study, jobs: list[Job], folder: RunFolder, cluster: Cluster) ->
 def _write_table(folder: RunFolder) -> pd.DataFrame:
     table = read_study(folder).table
     if len(table):
-        write_text(folder.path / "power.csv", table.to_csv(index=False))
+        write_text(folder.path / "power.csv", as_csv(table))
     return table
 
 
 def _table_is_current(folder: RunFolder) -> bool:
     path = folder.path / "power.csv"
-    return path.exists() and path.read_text() == read_study(folder).table.to_csv(index=False)
+    return path.exists() and path.read_bytes() == as_csv(read_study(folder).table).encode()
 
 
 def _study(config: Config, device: torch.device) -> Study:

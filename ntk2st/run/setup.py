@@ -1,5 +1,6 @@
 """From a config to the parts of one test, and to the folder that will hold it."""
 
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from ntk2st.folder import RunFolder
 from ntk2st.protocol import Protocol
 from ntk2st.run.cluster import weight_dtype
 from ntk2st.run.config import Config, blaming, build, factory
+from ntk2st.run.restart import earlier_folders, note_fresh_start, sweep_folder
 from ntk2st.run.resuming import first_change
 from ntk2st.run.tracking import Tracker
 from ntk2st.stats import LOSSES, STUDY_PERMUTATIONS, PermutationTest, usual_permutations
@@ -56,6 +58,9 @@ def open_folder(config: Config) -> RunFolder:
     if folder.path.exists() and not folder.path.is_dir():
         raise InputError(f"output_dir {folder.path} is a file, not a folder")
     if not folder.used:
+        # A sweep speaks for its jobs, of which some may not have begun.
+        if config["resume"] and sweep_folder() is None:
+            note_fresh_start(folder.path, "run", _unfinished_like(config))
         return folder
     if not config["resume"]:
         raise InputError(
@@ -64,6 +69,15 @@ def open_folder(config: Config) -> RunFolder:
     if change := first_change(folder.read_config(), config):
         raise InputError(f"cannot resume {folder.path}: it was started with {change}")
     return folder
+
+
+def _unfinished_like(config: Config) -> Path | None:
+    """The newest folder under ``outputs`` in which this job could be resumed."""
+    for path in earlier_folders("config.yaml"):
+        if not ((path / "result.json").exists() and RunFolder(path).report.exists()):
+            with suppress(InputError, OSError):
+                return open_folder(config | {"output_dir": str(path)}).path
+    return None
 
 
 def make_tracker(config: Config) -> Tracker:

@@ -1,10 +1,14 @@
 """Lending signals to a handler."""
 
+import _thread
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
+
+from ntk2st.errors import InterruptedRun
 
 
 @contextmanager
@@ -15,3 +19,26 @@ def on_stop_signal(handler: Callable[[int, Any], None]) -> Iterator[None]:
             for number in (signal.SIGINT, signal.SIGTERM):
                 stack.callback(signal.signal, number, signal.signal(number, handler))
         yield
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Raise `InterruptedRun` on Ctrl-C or SIGTERM, wherever the block has got to."""
+
+    def interrupt(number: int, frame: object) -> None:
+        raise InterruptedRun(number)
+
+    def repeat(lost: Any) -> None:
+        # Python drops an exception raised in a finaliser, and the job would run on.
+        if isinstance(lost.exc_value, InterruptedRun):
+            number = signal.Signals(lost.exc_value.args[0])
+            threading.Timer(0.01, _thread.interrupt_main, [number]).start()
+        else:
+            hook(lost)
+
+    hook, sys.unraisablehook = sys.unraisablehook, repeat
+    try:
+        with on_stop_signal(interrupt):
+            yield
+    finally:
+        sys.unraisablehook = hook

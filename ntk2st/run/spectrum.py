@@ -18,10 +18,11 @@ from ntk2st.ntk.budget import DEFAULT_BUDGET
 from ntk2st.report import write_report
 from ntk2st.report.spectrum import FILE, as_table, describe, facts, read_spectra
 from ntk2st.run.config import Config, blaming, build, factory
+from ntk2st.run.memory import check_network
 from ntk2st.run.progress import progress_bar
 from ntk2st.run.setup import make_tracker, open_folder
 from ntk2st.seeding import Seed
-from ntk2st.storage import write_text
+from ntk2st.storage import as_csv, write_text
 
 _MAX_DENSE_ROWS = 8000  # The matrix and the solver's copy of it then take 1 GB.
 
@@ -36,12 +37,16 @@ def main(config: Config) -> None:
     config["found"] = _fingerprint(images)
     folder = open_folder(config)
     spectra = read_spectra(folder)
-    if len(spectra) < config["spectrum"]["runs"] or not folder.report.exists():
-        _complete(config, folder, images, spectra)
-    lines = facts(config, np.array(spectra)) | {"folder": str(folder.path)}
-    print(describe(config))
-    for name, value in lines.items():
-        print(f"  {name:<20}{value}")
+    runs = config["spectrum"]["runs"]
+    try:
+        if len(spectra) < runs or not folder.report.exists():
+            _complete(config, folder, images, spectra)
+    finally:  # A report that fails costs no summary.
+        if len(spectra) >= runs:
+            lines = facts(config, np.array(spectra)) | {"folder": str(folder.path)}
+            print(describe(config))
+            for name, value in lines.items():
+                print(f"  {name:<20}{value}")
 
 
 def leading_eigenvalues(network: nn.Module, rows: Tensor, top: int) -> np.ndarray:
@@ -79,13 +84,14 @@ def _complete(config: Config, folder: RunFolder, images: Images, spectra: list[n
             for run in range(len(spectra), runs):
                 network, rows = draw(config, images, run)
                 spectra.append(leading_eigenvalues(network, rows, config["spectrum"]["top"]))
-                write_text(folder.path / FILE, as_table(spectra).to_csv(index=False))
+                write_text(folder.path / FILE, as_csv(as_table(spectra)))
                 bar.update()
         tracker.table("spectrum", as_table(spectra).to_dict("list"))
         tracker.show(write_report(folder.path))
 
 
 def _check_model(config: Config, images: Images) -> None:
+    check_network(config["model"], int(np.prod(images.pixels.shape[1:])))
     network, rows = draw(config, images, 0)
     with blaming("model"):
         empirical_ntk(network, rows[:2])

@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -10,7 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ntk2st.errors import check_choice
-from ntk2st.storage import write_text
+from ntk2st.storage import write_text, writing
+from ntk2st.streams import note
 
 if TYPE_CHECKING:
     from ntk2st.report.page import Page
@@ -42,11 +42,16 @@ class Tracker:
     @contextmanager
     def running(self, folder: Path, config: dict[str, Any]) -> Iterator[None]:
         """Open the run, and close it however the block ends."""
+        self._record = folder / "wandb" / "id"
         if self.mode != "disabled":
             with self._forgiving():
                 self._start(folder, config)
         run, status = self._run, 1
         try:
+            if run is not None:
+                with self._forgiving():
+                    self._record.parent.mkdir(exist_ok=True)
+                    write_text(self._record, run.id)
             yield
             status = 0
         finally:
@@ -106,10 +111,10 @@ class Tracker:
         mode: Any = self.mode or os.environ.get("WANDB_MODE")
         if mode in (None, "", "online") and not wandb.login(prompt=False, verify=False):
             if mode:
-                print("ntk2st: not logged in to W&B, so this run is kept offline", file=sys.stderr)
+                note("not logged in to W&B, so this run is kept offline")
             mode = "offline"
-        record = folder / "wandb" / "id"
-        earlier = record.read_text() if record.exists() else None
+        record = self._record
+        earlier = record.read_text(encoding="utf-8") if record.exists() else None
         self._run = wandb.init(
             id=earlier,
             resume="allow" if earlier and mode in (None, "", "online") else None,
@@ -127,13 +132,12 @@ class Tracker:
         self._run.define_metric("*", step_metric="time")
         # Offline W&B cannot append, so a resumed run starts from step 0 and is sent every row.
         self._next_step = self._run.step
-        record.parent.mkdir(exist_ok=True)
-        write_text(record, self._run.id)
 
     @contextmanager
     def _forgiving(self) -> Iterator[None]:
         try:
-            yield
+            with writing(self._record.parent):
+                yield
         except Exception as error:
             self._run = None
-            print(f"ntk2st: W&B failed, going on without it: {error}", file=sys.stderr)
+            note(f"W&B failed, going on without it: {error}")

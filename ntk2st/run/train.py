@@ -1,30 +1,59 @@
 """``ntk2st train``: one tracked training run, from config to verdict."""
 
-from ntk2st.errors import DivergenceError
+from contextlib import suppress
+
+from ntk2st.errors import DivergenceError, InputError
+from ntk2st.folder import RunFolder
 from ntk2st.report import write_report
-from ntk2st.run.analyse import make_analyses
+from ntk2st.run.analyse import make_analyses, pending
 from ntk2st.run.cluster import joined
 from ntk2st.run.config import Config
+from ntk2st.run.history import History
+from ntk2st.run.memory import check_rows
 from ntk2st.run.setup import fingerprint, make_protocol, make_tracker, open_folder
 
 
 def main(config: Config) -> None:
-    """Train, test and report; or, for a finished run, repeat its verdict."""
+    """Train, test, analyse and report, or do whichever of these a resumed run still lacks."""
     protocol, analyses, tracker = make_protocol(config), make_analyses(config), make_tracker(config)
+    check_rows(protocol.source, config)
     config["found"] = fingerprint(protocol)
     with joined(config) as cluster:
         folder = cluster.from_first(lambda: open_folder(config))
-        if cluster.from_first(folder.read_result) is None:
-            # Lightning takes seconds to import, which a refusal should not wait for.
-            from ntk2st.run.training_job import TrainingJob
+        tested = cluster.from_first(folder.read_result) is not None
+        if tested and not cluster.is_first:
+            return
+        try:
+            if tested:
+                _check_metrics(config, folder)
+            if not tested or pending(config, folder):
+                # Lightning takes seconds to import, which a refusal should not wait for.
+                from ntk2st.run.training_job import TrainingJob
 
-            try:
-                TrainingJob(config, protocol, folder, tracker).run(cluster, analyses)
-            except DivergenceError as error:
-                if cluster.is_first:
+                job = TrainingJob(config, protocol, folder, tracker)
+                if tested:
+                    job.finish(analyses)
+                else:
+                    job.run(cluster, analyses)
+            elif not folder.report.exists():
+                write_report(folder.path)
+        except DivergenceError as error:
+            if cluster.is_first:
+                with suppress(OSError):  # The divergence is the news.
                     write_report(folder.path)
-                raise DivergenceError(f"{error}. The metrics so far are in {folder.path}") from None
-    if cluster.is_first:
-        if not folder.report.exists():  # Killed just after its verdict.
-            write_report(folder.path)
-        print(f"{folder.read_result()}\n  folder     {folder.path}")
+            raise DivergenceError(f"{error}. The metrics so far are in {folder.path}") from None
+        finally:  # Whatever fails after the test costs no verdict.
+            if cluster.is_first and (result := folder.read_result()):
+                print(f"{result}\n  folder     {folder.path}", flush=True)
+
+
+def _check_metrics(config: Config, folder: RunFolder) -> None:
+    """Refuse a tested run whose curves have a gap. Training again could change its verdict."""
+    history = History.read(folder.metrics)
+    end = max([history.last_step, *map(folder.step_of, folder.checkpoints)])
+    missing = history.first_missing(end, [config["trainer"]["log_every_n_steps"]], final=True)
+    if missing is not None:
+        raise InputError(
+            f"{folder.metrics} lacks its rows from step {missing:,}; restore it, or move "
+            "result.json away and resume to train those steps again"
+        )

@@ -15,21 +15,24 @@ from ntk2st.callbacks.clock import rates_of
 from ntk2st.callbacks.observer import observers_of
 from ntk2st.cautions import cautions
 from ntk2st.data import Files, Source
-from ntk2st.errors import InterruptedRun
+from ntk2st.errors import InputError, InterruptedRun
 from ntk2st.folder import RunFolder
 from ntk2st.module import TwoSampleData, TwoSampleModule
 from ntk2st.networks.scoring import score, score_blind
 from ntk2st.protocol import Protocol
 from ntk2st.report import write_report
 from ntk2st.result import TwoSampleResult, to_record
-from ntk2st.run.analyse import Analysis, analyse
-from ntk2st.run.cluster import Cluster, weight_dtype
+from ntk2st.run.analyse import Analysis, adopt_analyses, analyse
+from ntk2st.run.cluster import Cluster, accelerator, weight_dtype
 from ntk2st.run.config import Config, blaming
+from ntk2st.run.history import History
 from ntk2st.run.loading import checkpoint_extras, read_checkpoint
 from ntk2st.run.logger import RunLogger
+from ntk2st.run.memory import check_network
 from ntk2st.run.progress import quiet_lightning
 from ntk2st.run.tracking import Tracker
 from ntk2st.run.trainer import make_trainer
+from ntk2st.streams import note
 from ntk2st.theory import Forecast
 from ntk2st.training import check_stable
 
@@ -43,6 +46,7 @@ class TrainingJob:
         self.config, self.protocol, self.folder, self.tracker = config, protocol, folder, tracker
         seed = (config["seed"], config["replicate"])
         self.data = TwoSampleData(protocol.source, protocol.batch_size, *seed)
+        self._check_memory()
         # Lightning would convert it only after loading a checkpoint, and so round float64 weights.
         dtype = weight_dtype(config["trainer"])
         self.network = protocol.network(self.data.train, self.data.seed).to(dtype)
@@ -69,32 +73,82 @@ class TrainingJob:
                 if cluster.is_first:
                     self.logger.flush()
             if cluster.is_first:
-                self._conclude(analyses)
+                result = self._test()
+                self.folder.report.unlink(missing_ok=True)
+                self.folder.write_result(result)
+                self._conclude(analyses, result, self.trainer.global_step)
+
+    def finish(self, analyses: dict[str, Analysis]) -> None:
+        """Analyse and report on a run that has its verdict, from its last checkpoint."""
+        folder = self.folder
+        with folder.claimed(self.config):
+            result, steps = folder.read_result(), History.read(folder.metrics).last_step
+            assert result is not None
+            if steps:
+                if not (last := folder.checkpoint(steps)).exists():
+                    raise InputError(f"the analyses need {last}, which is gone; add theory=none")
+                checkpoint = read_checkpoint(last)
+                self.module.load_state_dict(checkpoint["state_dict"])
+                for observer in observers_of(self.trainer):  # The clock knows each step's rate.
+                    if state := checkpoint["callbacks"].get(observer.state_key):
+                        observer.load_state_dict(state)
+            with self.tracker.running(folder.path, self.config):
+                self.logger.replay(History.read(folder.metrics).rows)
+                self._conclude(analyses, result, steps)
+
+    def _check_memory(self) -> None:
+        trainer, inputs = self.config["trainer"], self.data.train.rows[0].numel()
+        if accelerator(trainer) != "cpu":  # The weights start here, but the batches go there.
+            check_network(self.config["model"], inputs)
+            return
+        probes = (self.config["callbacks"].get("ntk_drift") or {}).get("probes")
+        probes = min(probes, len(self.data.test)) if isinstance(probes, int) else 0
+        batch = self.data.batch_size // trainer["num_nodes"]
+        check_network(self.config["model"], inputs, batch, probes)
 
     def _begin(self, held: ExitStack) -> Path | None:
         """Take the folder, and return the checkpoint to go on from."""
         held.enter_context(self.folder.claimed(self.config))
-        latest = max(self.folder.checkpoints, default=None)
-        step = read_checkpoint(latest)["global_step"] if latest else 0
+        latest = self._go_back()
         held.enter_context(self.tracker.running(self.folder.path, self.config))
-        self.logger.start(step)
+        self.logger.start(self.folder.step_of(latest) if latest else 0)
         return latest
 
-    def _conclude(self, analyses: dict[str, Analysis]) -> None:
-        data, folder, steps = self.data, self.folder, self.trainer.global_step
-        result = self._test()
+    def _go_back(self) -> Path | None:
+        """The newest checkpoint up to which ``metrics.csv`` has every row."""
+        folder, trainer = self.folder, self.trainer
+        history, usable, ahead = History.read(folder.metrics), folder.checkpoints, []
+        periods = {observer.every_n_steps for observer in observers_of(trainer)}
+        while usable:
+            checkpoint = read_checkpoint(usable[-1])
+            step, epochs = checkpoint["global_step"], trainer.max_epochs or -1
+            final = step == trainer.max_steps or 0 < epochs <= checkpoint["epoch"] + 1
+            if history.first_missing(step, periods, final) is None:
+                break
+            ahead.append(usable.pop())
+        if ahead:
+            for path in ahead:  # Or they would count as the newest, and new ones be deleted.
+                path.replace(path.with_suffix(".ahead"))
+            note(
+                f"{folder.metrics} lacks rows before step {folder.step_of(ahead[0]):,}, so the run "
+                f"goes back to step {folder.step_of(usable[-1]) if usable else 0:,} to make them "
+                "again; the later checkpoints are kept as *.ahead"
+            )
+        return usable[-1] if usable else None
+
+    def _conclude(self, analyses: dict[str, Analysis], result: TwoSampleResult, steps: int) -> None:
+        data, folder = self.data, self.folder
+        summary = to_record(result) | {"verdict": result.verdict}
+        del summary["null_distribution"]
+        self.tracker.summarise(summary)
         run = Run(
             *(self.protocol, data.seed, data.train, data.test, data.population),
             *(self.network, steps, result, folder.read_metrics(), cache(self._forecast)),
             clipped=bool(self.trainer.gradient_clip_val),
-            rates=rates_of(self.trainer),
+            rates=rates_of(self.trainer, steps),
         )
+        adopt_analyses(self.config, folder)
         analyse(analyses, run, folder, self.tracker)
-        folder.report.unlink(missing_ok=True)
-        folder.write_result(result)
-        summary = to_record(result) | {"verdict": result.verdict}
-        del summary["null_distribution"]
-        self.tracker.summarise(summary)
         self.tracker.show(write_report(folder.path))
         if folder.checkpoints:
             self.tracker.offer_checkpoint(folder.checkpoints[-1])

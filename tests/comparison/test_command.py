@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import re
 import sys
 
@@ -49,11 +50,11 @@ def test_json_is_one_object_even_beside_a_report(files, capsys):
     assert found.items() >= expected.items()
     assert next(iter(found["importances"])) == "price"
     assert all(row["line"] == row["position"] + 2 for row in found["typical_rows"]["y"])
-    assert "<h1>The samples differ.</h1>" in (files / "r.html").read_text()
+    assert "<h1>The samples differ.</h1>" in (files / "r.html").read_text("utf-8")
 
 
 def test_the_manual_has_every_flag_and_every_key(capsys):
-    manual = (ROOT / "docs" / "command.md").read_text()
+    manual = (ROOT / "docs" / "command.md").read_text("utf-8")
     with pytest.raises(SystemExit):
         main(["test", "--help"])
     flags = set(re.findall(r"--[a-z]+", capsys.readouterr().out)) - {"--help"}
@@ -85,7 +86,7 @@ def test_tiny_samples_and_stacks_of_images_get_a_report(shape, files, capsys):
     np.save("y.npy", y + 5)
     assert main(["test", "x.npy", "y.npy", "--report", "r.html"]) == 0
     assert capsys.readouterr().out.endswith("Report: r.html\n")
-    assert "Against chance" in (files / "r.html").read_text()
+    assert "Against chance" in (files / "r.html").read_text("utf-8")
 
 
 def test_output_survives_a_terminal_that_knows_only_ascii(files, monkeypatch):
@@ -93,6 +94,21 @@ def test_output_survives_a_terminal_that_knows_only_ascii(files, monkeypatch):
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
     assert main(["test", "größe.csv", "new.csv"]) == 0
     assert rb"gr\xf6\xdfe.csv (60 rows)" in sys.stdout.buffer.getvalue()
+
+
+def test_a_closed_pipe_costs_neither_the_report_nor_the_status(files, monkeypatch):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "w", encoding="utf-8") as pipe, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", pipe)
+        assert main(["test", "old.csv", "new.csv", "--check", "--report=r.html"]) == 1
+    assert (files / "r.html").exists()
+
+
+def test_a_report_that_fails_costs_no_verdict(monkeypatch, capsys):
+    monkeypatch.setattr("ntk2st.comparison.page.write_page", lambda *_: 1 / 0)
+    assert main(["test", "old.csv", "new.csv", "--report=r.html"]) == 3
+    assert capsys.readouterr().out.startswith("The samples differ.")
 
 
 def test_a_crash_is_not_mistaken_for_a_difference(monkeypatch, capsys):

@@ -31,8 +31,10 @@ def uneven(tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     x, y = np.split(np.random.default_rng(0).normal(size=(46, 3)), [31])
-    np.save("x.npy", x), np.save("y.npy", y + 1)
-    data = ("data=files", "data.x=x.npy", "data.y=y.npy", "batch_size=7", "optimizer=adam")
+    table = pd.DataFrame(np.vstack([x, y + 1]), columns=list("abc"))
+    table.assign(**{"größe": [0] * 31 + [1] * 15, "${x}": 1}).to_csv("t.csv", index=False)
+    files = ("data=files", "data.x=t.csv", "data.by=größe", "data.ignore=[${x}]")
+    data = (*files, "batch_size=7", "optimizer=adam")
     return (*SMALL[:3], *data, "trainer.max_epochs=3", "trainer.precision=64-true")
 
 
@@ -98,7 +100,9 @@ def test_a_sharded_study_has_the_single_processs_table(tmp_path):
     )
     assert (done.returncode, done.stderr) == (0, "")
     assert main(["power", *study, f"output_dir={tmp_path / 'one'}"]) == 0
-    assert (tmp_path / "two/power.csv").read_text() == (tmp_path / "one/power.csv").read_text()
+    assert (tmp_path / "two/power.csv").read_text("utf-8") == (
+        tmp_path / "one/power.csv"
+    ).read_text("utf-8")
 
 
 def test_submitit_runs_a_sweep_and_the_slurm_config_composes(tmp_path, train):

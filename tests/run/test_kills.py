@@ -40,12 +40,12 @@ def started(folder, step, *overrides):
     command = [sys.executable, ROOT / "train.py", *RUN, f"output_dir={folder}", *overrides]
     environment = os.environ | {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
     with subprocess.Popen(
-        command, env=environment, stderr=subprocess.PIPE, text=True, start_new_session=True
+        command, env=environment, stderr=subprocess.PIPE, encoding="utf-8", start_new_session=True
     ) as process:
         try:
             while (
                 not (folder / "metrics.csv").exists()
-                or (folder / "metrics.csv").read_text().count("\n") <= step
+                or (folder / "metrics.csv").read_text("utf-8").count("\n") <= step
             ):
                 assert process.poll() is None, process.stderr.read()
                 time.sleep(0.002)
@@ -70,6 +70,7 @@ def test_a_killed_run_resumes_to_the_unbroken_curves(devices, kill, unbroken, tm
             message = process.communicate(timeout=60)[1]  # It ends when all the processes have.
         assert process.returncode == (-number if number == signal.SIGKILL else 128 + number)
         assert "Traceback" not in message
+        assert number == signal.SIGKILL or f"resume=true output_dir={tmp_path}" in message
     assert main(["train", *RUN, f"output_dir={tmp_path}", "resume=true"]) == 0
     pd.testing.assert_frame_equal(metrics(tmp_path), metrics(unbroken), rtol=0, atol=1e-9)
     assert result(tmp_path)["pvalue"] == result(unbroken)["pvalue"]
@@ -79,14 +80,14 @@ def test_a_live_run_has_a_report_bars_a_second_job_and_ends_if_a_rank_dies(tmp_p
     long = ("trainer.max_epochs=100000", "resume=true")
     with started(tmp_path, 10, "trainer.devices=2", *long) as process:
         assert main(["report", str(tmp_path)]) == 0
-        assert "still going" in (tmp_path / "report.html").read_text()
+        assert "still going" in (tmp_path / "report.html").read_text("utf-8")
         assert main(["train", *RUN, f"output_dir={tmp_path}", *long]) == 2
         assert "another job is running" in capsys.readouterr().err
-        children = subprocess.check_output(["pgrep", "-P", str(process.pid)], text=True)
+        children = subprocess.check_output(["pgrep", "-P", str(process.pid)], encoding="utf-8")
         os.kill(int(children), signal.SIGKILL)
         message = process.communicate(timeout=60)[1]
     assert process.returncode != 0
-    assert "died" in message or "terminated" in message
+    assert "died" in message and f"resume=true output_dir={tmp_path}" in message
     assert "Traceback" not in message
 
 

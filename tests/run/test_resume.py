@@ -42,7 +42,7 @@ def stopped(train, monkeypatch):
 
 
 def assert_same_run(folder, other):
-    assert (folder / "metrics.csv").read_text() == (other / "metrics.csv").read_text()
+    assert (folder / "metrics.csv").read_text("utf-8") == (other / "metrics.csv").read_text("utf-8")
     assert result(folder) == result(other)
 
 
@@ -60,7 +60,7 @@ def test_rows_past_the_last_checkpoint_are_not_doubled(train, stopped, lost):
     folder = stopped(8)
     for checkpoint in sorted((folder / "checkpoints").iterdir())[-lost:]:
         checkpoint.unlink()
-    with (folder / "metrics.csv").open("a") as file:
+    with (folder / "metrics.csv").open("a", encoding="utf-8") as file:
         file.write("9,0.00")
     train(*OPTIONS, "resume=true")
     assert_same_run(folder, train(*OPTIONS, name="unbroken"))

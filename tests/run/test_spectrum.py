@@ -145,5 +145,5 @@ def test_wandb_gets_the_table_and_the_figures(tmp_path):
     (media,) = tmp_path.glob("wandb/offline-run-*/files/media")
     assert len(list(media.rglob("*.png"))) == 2
     (logged,) = media.rglob("*.table.json")
-    rows = json.loads(logged.read_text())["data"]
+    rows = json.loads(logged.read_text("utf-8"))["data"]
     np.testing.assert_array_equal(rows, table(tmp_path))

@@ -63,7 +63,7 @@ def test_a_resumed_run_keeps_its_id_and_its_newest_record_is_whole(train, monkey
 
 
 def test_the_dashboard_and_the_sweep_config_name_what_a_run_logs(train):
-    sweep = yaml.safe_load((ROOT / "docs/wandb-sweep.yaml").read_text())
+    sweep = yaml.safe_load((ROOT / "docs/wandb-sweep.yaml").read_text("utf-8"))
     (records,) = wandb_records(
         train(
             "logger=wandb",

@@ -101,7 +101,7 @@ def test_a_run_fills_its_folder_and_prints_only_the_verdict(train, capfd):
         == (1 + sum(t >= found["statistic"] for t in found["null_distribution"])) / 1000
     )
     assert (
-        yaml.safe_load((folder / "config.yaml").read_text())["callbacks"]["ntk_drift"][
+        yaml.safe_load((folder / "config.yaml").read_text("utf-8"))["callbacks"]["ntk_drift"][
             "every_n_steps"
         ]
         == 1
@@ -194,7 +194,7 @@ def test_a_diverging_run_keeps_its_metrics_and_gives_no_pvalue(train, capsys, ov
     assert out == ""
     assert f"diverged at step {metrics(folder).step.max()} " in err
     assert not (folder / "result.json").exists()
-    assert "No verdict" in (folder / "report.html").read_text()
+    assert "No verdict" in (folder / "report.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize(
