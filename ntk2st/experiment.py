@@ -1,7 +1,6 @@
 """Compose a command's config with Hydra, and hand it on as plain values."""
 
 import argparse
-import json
 import os
 import re
 import shlex
@@ -15,6 +14,7 @@ from unittest import mock
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Quote
 from hydra.errors import HydraException, OverrideParseException
 from hydra.experimental.callback import Callback
 from hydra.types import RunMode
@@ -23,7 +23,7 @@ from omegaconf.errors import GrammarParseError, OmegaConfBaseException
 from yaml import YAMLError
 
 from ntk2st.errors import InputError, InterruptedRun, LostProcess
-from ntk2st.overrides import as_text
+from ntk2st.overrides import as_text, literal
 from ntk2st.run.restart import earlier_folders, note_fresh_start
 from ntk2st.run.signals import interruptible
 from ntk2st.storage import reading, writing
@@ -162,7 +162,7 @@ def _explain(error: Exception) -> str:
             return f"cannot read {error.override!r}: a setting is written KEY=VALUE, as in seed=1"
         return (
             f"cannot read the value of {error.override}: close its brackets and quotes, or if it "
-            f"is text, write {shlex.quote(f'{key}={json.dumps(value, ensure_ascii=False)}')}"
+            f"is text, write {shlex.quote(f'{key}={literal(value, Quote.double)}')}"
         )
     if unknown := re.match(r"Could not override '([^'@]+)'", text):
         return (

@@ -40,7 +40,7 @@ def as_text(argument: str, sweep: bool) -> str:
 def _path(value: str, sweep: bool) -> str:
     """A path that does not exist may be meant as syntax."""
     is_syntax = value[0] in "'\"" or "${" in value or value == "null" or (sweep and "," in value)
-    return value if is_syntax and not os.path.lexists(value) else _literal(value)
+    return value if is_syntax and not os.path.lexists(value) else literal(value)
 
 
 def _names(value: str, listed: bool) -> str:
@@ -54,12 +54,13 @@ def _name(value: str) -> str:
         return re.sub(r"(?<!\\)((?:\\\\)*)\$\{", r"\1\\${", value)
     if re.fullmatch("0|[1-9][0-9]*", value):  # It reads back as typed, and is stored as a number.
         return value
-    return _literal(re.sub(r"\\([\\()\[\]{}:=, \t])", r"\1", value))
+    return literal(re.sub(r"\\([\\()\[\]{}:=, \t])", r"\1", value))
 
 
-def _literal(text: str) -> str:
+def literal(text: str, quote: Quote = Quote.single) -> str:
+    """The value that Hydra reads as exactly this text."""
     escaped = re.sub(r"(\\*)\$\{", lambda match: match[1] * 2 + r"\${", text)
-    return QuotedString(escaped, Quote.single).with_quotes()
+    return QuotedString(escaped, quote).with_quotes()
 
 
 def _split(value: str, item: str) -> list[str]:

@@ -36,6 +36,8 @@ def check_rows(source: Source, config: Config) -> None:
     """Refuse more synthetic rows than a run of this config can hold."""
     if isinstance(source, Synthetic):
         sizes = {name: getattr(source, name) for name in ("n_train", "n_test", "n_population")}
+        if config["command"] == "power":  # A study draws no population.
+            del sizes["n_population"]
         largest = max(sizes, key=lambda name: sizes[name])
         copies = max(count for section, count in _ROW_COPIES.items() if config[section])
         nbytes = copies * 2 * sum(sizes.values()) * source.dim * 4

@@ -18,7 +18,7 @@ from ntk2st.report import write_report
 from ntk2st.report.power import read_study, summary_tables
 from ntk2st.run.cluster import Cluster, joined, weight_dtype
 from ntk2st.run.config import Config
-from ntk2st.run.memory import check_network
+from ntk2st.run.memory import check_network, check_rows
 from ntk2st.run.progress import progress_bar
 from ntk2st.run.setup import fingerprint, make_protocol, make_tracker, open_folder
 from ntk2st.run.signals import on_stop_signal
@@ -43,6 +43,7 @@ def main(config: Config) -> None:
     with joined(config) as cluster, ExitStack() as held:
         study = _study(config, cluster.device)
         for cell in study.cells if cluster.device.type == "cpu" else ():
+            check_rows(cell.protocol.source, config | {"theory": None, "callbacks": None})
             sizes = {axis: cell.values[axis] for axis in ("width", "depth") if axis in cell.values}
             check_network(config["model"] | sizes, getattr(cell.protocol.source, "dim", 1))
         # Stored with the settings, so that the report needs neither the data nor the model.

@@ -205,7 +205,11 @@ def test_column_names_stay_text(mode):
 
 @pytest.mark.parametrize(
     ("override", "remedy"),
-    [("logger.name=größe", """'logger.name="größe"'"""), ("größe", "KEY=VALUE")],
+    [
+        ("logger.name=größe", """'logger.name="größe"'"""),
+        ("größe", "KEY=VALUE"),
+        ("logger.name=${a", r'"\${a"'),
+    ],
 )
 def test_what_hydra_cannot_read_gets_a_remedy(override, remedy, capsys):
     assert main(["train", override]) == 2
@@ -245,6 +249,7 @@ def test_a_full_disk_names_the_file(name, mode, monkeypatch, capsys):
         ("train", "model.width=40000000", "model.width=40000000"),
         ("train", "model.width=1000000 batch_size=null", "batch_size=12000"),
         ("power", "power.widths=[40000000]", "model.width=40000000"),
+        ("power", "data.n_train=25000000", "data.n_train=25000000"),
         ("spectrum", "model=mlp model.width=14000000", "model.width=14000000"),
     ],
 )
