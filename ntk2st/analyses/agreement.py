@@ -5,11 +5,11 @@ repeated, and compared with the statistics that it logged and the weights that i
 """
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, nn
@@ -21,22 +21,23 @@ from ntk2st.networks.scoring import is_plain, score
 
 # A replay agrees if it is within this share of what training changed.
 _TOLERANCE = 1e-3
-# Training amplifies rounding, which differs between devices and numbers of processes. So it may
-# also be this many times as far off as float32 is from float64, up to a larger share.
-_ROUNDING_FACTOR, _MAX_TOLERANCE = 10, 0.1
 _FLOAT32_NOISE = 1e-6
+# Training amplifies rounding: on two processes the default run's weights end 20% away from those
+# on one, and its statistic 1%. So a run with other arithmetic may be a few times as far off as
+# replays from weights nudged either way, by more than rounding would.
+_NUDGE, _SPREADS = 1e-5, 3
+_MAX_LOG_TOLERANCE, _MAX_TOLERANCE = 0.1, 0.5
 _EARLY_STEPS = 32  # The log is compared at each of these, and then as the step doubles.
-
-Trace = dict[int, Tensor]
 
 
 class Record(NamedTuple):
-    """What a run left: its training rows, its log, and its network after ``steps`` steps."""
+    """What a run left; the fields are those of `ntk2st.analyses.run.Run`."""
 
     train: Samples
     metrics: pd.DataFrame
     trained: nn.Module
     steps: int
+    same_arithmetic: bool
 
 
 class Agreement:
@@ -56,7 +57,7 @@ class Agreement:
     ) -> None:
         self.record, self.initial, self.replay = record, initial, replay
         log = record.metrics.reindex(columns=["step", "stat/train", "loss"]).dropna().to_numpy()
-        self.logged = {int(row[0]): row[1:] for row in log.astype(float) if row[0] <= record.steps}
+        self.logged = {int(row[0]): row[1:] for row in torch.tensor(log.astype(float))}
         self.agreed, self.differs = 0, math.inf
 
     def doubt(self, steps: int, affordable: int) -> str:
@@ -76,61 +77,76 @@ class Agreement:
         if steps <= self.agreed:
             return ""
         return (
-            f"a replay differs from the run by step {self.differs:,}: a callback, a low precision "
-            "or another setting changed more than the learning rate"
+            f"a replay differs from the run by step {self.differs:,}: more than the learning "
+            "rate was changed, by a callback, a low precision, or a resume on other hardware"
         )
 
     def _compare(self, end: int) -> None:
-        marks = {end}
-        for step in sorted(self.logged):
-            if step < end and (step <= _EARLY_STEPS or step >= 2 * max(marks - {end}, default=0)):
-                marks.add(step)
-        # Analyses replay in float64, where a network's own noise may be drawn differently.
-        exact = all(part.dtype == torch.float32 for part in self.record.trained.parameters())
-        dtypes = [torch.float32, torch.float64]
-        first, second = dtypes if exact and is_plain(self.record.trained) else dtypes[::-1]
-        replayed = self._trace(first, marks)
-        self.agreed, self.differs = self._first_difference(marks, replayed, replayed)
-        if self.differs < math.inf:
-            other = self._trace(second, marks)
-            self.agreed, self.differs = self._first_difference(marks, replayed, other)
-
-    def _trace(self, dtype: torch.dtype, marks: set[int]) -> Trace:
-        """T_train and the loss at the marked steps, and under −1 the last weights."""
-        network, train, trace = self.initial().to(dtype), self.record.train, {}
+        """Move ``agreed`` up to ``end``, or set ``differs``."""
+        trained, start = self.record.trained, _weights(self.initial())
+        is_double = any(part.dtype == torch.float64 for part in trained.parameters())
+        dtype = torch.float64 if is_double else torch.float32
+        if not is_double and not is_plain(trained) and not self._same_in_float64(start):
+            self.differs = 1
+            return
+        network = self.initial().to(dtype)
+        nudges = () if self.record.same_arithmetic else (_NUDGE, -_NUDGE)
+        nudged = [_nudged(self.initial().to(dtype), nudge) for nudge in nudges]
+        agreed, change, step = 0, 0.0, 0
         with suppress(DivergenceError):
-            for step in self.replay(network, max(marks)):
-                if step in marks and step in self.logged:
-                    scores = score(network, train.rows).double()
-                    loss = stats.loss(scores, train.labels, train.balance)
-                    trace[step] = torch.stack([stats.statistic(scores, train.n_x), loss])
-            trace[-1] = _weights(network)
-        return trace
+            replays = [self.replay(each, end) for each in (network, *nudged)]
+            for step, *_ in zip(*replays, strict=True):
+                due = step in self.logged and (step <= _EARLY_STEPS or step >= 2 * agreed)
+                if not due and step < end:
+                    continue
+                weights = _weights(network)
+                moved = (weights - start).norm().item()
+                spread = max(
+                    ((_weights(each) - weights).norm().item() for each in nudged), default=0
+                )
+                share = min(
+                    max(_TOLERANCE, _SPREADS * spread / (moved or math.inf)), _MAX_TOLERANCE
+                )
+                if (logged := self.logged.get(step)) is not None:
+                    change = max(change, (logged - self.logged[min(self.logged)]).norm().item())
+                    allowed = min(share, _MAX_LOG_TOLERANCE) * change
+                    if not _within(self._measured(network), logged, allowed):
+                        break
+                if step == self.record.steps and not _within(
+                    weights, _weights(trained), share * moved
+                ):
+                    agreed = 0  # The log missed the change, so it cannot date it.
+                    break
+                agreed = step
+        self.agreed, self.differs = agreed, math.inf if agreed == end else max(step, agreed + 1)
 
-    def _first_difference(
-        self, marks: set[int], replayed: Trace, other: Trace
-    ) -> tuple[int, float]:
-        """The last step that agrees, and the first that does not."""
+    def _measured(self, network: nn.Module) -> Tensor:
+        train = self.record.train
+        scores = score(network, train.rows).double()
+        loss = stats.loss(scores, train.labels, train.balance)
+        return torch.stack([stats.statistic(scores, train.n_x), loss])
 
-        def agrees(key: int, actual: Tensor, change: float) -> bool:
-            if key not in replayed or replayed[key].shape != actual.shape:
-                return False
-            rounding = _ROUNDING_FACTOR * (replayed[key] - other.get(key, replayed[key])).norm()
-            allowed = rounding.clamp(_TOLERANCE * change, _MAX_TOLERANCE * change)
-            return bool((replayed[key] - actual).norm() <= allowed + _FLOAT32_NOISE * actual.norm())
+    def _same_in_float64(self, start: Tensor) -> bool:
+        """Analyses replay in float64, where a network's own noise may be drawn differently."""
+        networks = self.initial().float(), self.initial().double()
+        for network in networks:
+            deque(self.replay(network, 1), maxlen=0)
+        single, double = map(_weights, networks)
+        return _within(single, double, _MAX_LOG_TOLERANCE * (double - start).norm().item())
 
-        agreed, change = 0, 0.0
-        for step in sorted(marks & self.logged.keys()):
-            values = self.logged[step]
-            change = max(change, float(np.linalg.norm(values - self.logged[min(self.logged)])))
-            if not agrees(step, torch.from_numpy(values), change):
-                return agreed, step
-            agreed = step
-        if max(marks) == self.record.steps:
-            start, final = _weights(self.initial()), _weights(self.record.trained)
-            if start.shape != final.shape or not agrees(-1, final, (final - start).norm().item()):
-                return 0, self.record.steps  # The log missed the change, so it cannot date it.
-        return max(marks), math.inf
+
+def _within(replayed: Tensor, actual: Tensor, allowed: float) -> bool:
+    return replayed.shape == actual.shape and bool(
+        (replayed - actual).norm() <= allowed + _FLOAT32_NOISE * actual.norm()
+    )
+
+
+def _nudged(network: nn.Module, size: float) -> nn.Module:
+    generator = torch.Generator().manual_seed(0)
+    for part in network.parameters():
+        if part.requires_grad:
+            part.detach().mul_(1 + size * torch.randn(part.shape, generator=generator))
+    return network
 
 
 def _weights(network: nn.Module) -> Tensor:

@@ -45,6 +45,7 @@ class Run:
         clipped: Whether its gradients were clipped, which the plain loop cannot repeat.
         rates: The learning rate that each step applied, ``(steps,)``: 0 for a skipped step, and
             NaN where only ``metrics`` can tell. None stands for the protocol's rate throughout.
+        same_arithmetic: Whether it trained in one process on a CPU, rounding as a replay does.
     """
 
     protocol: Protocol
@@ -59,6 +60,7 @@ class Run:
     forecast: Callable[[], Forecast]
     clipped: bool = False
     rates: Tensor | None = None
+    same_arithmetic: bool = True
 
     @cached_property
     def step_sizes(self) -> Tensor:
@@ -187,7 +189,7 @@ class Run:
         def replay(network: nn.Module, steps: int) -> Iterator[int]:
             return self._train(network, self._batches(network), steps, self.seed)
 
-        record = Record(self.train, self.metrics, self.trained, self.steps)
+        record = Record(self.train, self.metrics, self.trained, self.steps, self.same_arithmetic)
         return Agreement(record, self.initial, replay)
 
     def _descends(self) -> bool:

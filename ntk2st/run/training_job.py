@@ -146,6 +146,8 @@ class TrainingJob:
             *(self.network, steps, result, folder.read_metrics(), cache(self._forecast)),
             clipped=bool(self.trainer.gradient_clip_val),
             rates=rates_of(self.trainer, steps),
+            same_arithmetic=self.trainer.world_size == 1
+            and self.trainer.strategy.root_device.type == "cpu",
         )
         adopt_analyses(self.config, folder)
         analyse(analyses, run, folder, self.tracker)

@@ -1,8 +1,10 @@
 """The analyses describe the run that was made, or say why they cannot."""
 
 import math
+from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from pytorch_lightning import Callback
@@ -10,8 +12,14 @@ from torch import nn
 
 from ntk2st import antisymmetric
 from ntk2st.analyses import run as runs
+from ntk2st.data import Gaussian
 from ntk2st.folder import RunFolder
+from ntk2st.networks import PairedMLP
+from ntk2st.protocol import Protocol
+from ntk2st.seeding import Seed
+from ntk2st.training import Batches, fit
 from tests.helpers import SMALL, last_checkpoint, metrics
+from tests.ntk.modules import Custom
 
 pytestmark = pytest.mark.usefixtures("undrawn")
 
@@ -124,6 +132,36 @@ def test_noise_and_short_epochs_are_repeated(train, option, departure):
     assert replayed == pytest.approx(metrics(folder)["stat/train"][:31], abs=1e-5)
     values = found(folder, "zero_time").values
     assert departure in values["departure"] and values["follows_theory"] == (not departure)
+
+
+def with_normal_noise(shape, width, **_):
+    noise = Custom(lambda m, x: x + m.training * torch.randn_like(x))
+    return antisymmetric(nn.Sequential(noise, nn.Linear(*shape, 1)))
+
+
+def test_noise_that_float64_draws_differently_is_not_passed_off_as_the_runs(train):
+    folder = train("theory=a_posteriori", f"model._target_={__name__}.with_normal_noise", base=BASE)
+    assert "by step 1:" in found(folder, "a_posteriori").skipped
+
+
+@pytest.mark.parametrize(
+    ("same_arithmetic", "edit", "follows"),
+    [(True, 1, False), (False, 1, True), (False, 0.5, False)],
+)
+def test_amplified_rounding_is_excused_only_with_other_arithmetic(same_arithmetic, edit, follows):
+    source, seed = Gaussian(dim=10, n_train=200), Seed(0)
+    protocol = Protocol(source, PairedMLP, partial(torch.optim.SGD, lr=0.15), 20, None)
+    rows, _ = source.draw(seed)
+    network = protocol.network(rows, seed)
+    rounded = rows.with_rows(rows.rows.float() * (1 + 3e-5))
+    optimizer = protocol.optimizer(network.parameters())
+    steps = max(fit(network, optimizer, Batches(rounded, 20, seed), 300))
+    network.plus[0].weight.data.mul_(edit)
+    made = runs.Run(
+        *(protocol, seed, rows, rows, None, network, steps, None, pd.DataFrame(), None),
+        same_arithmetic=same_arithmetic,
+    )
+    assert made.follows_theory() == follows
 
 
 def test_a_large_run_is_checked_in_part_and_says_so(train, monkeypatch):
