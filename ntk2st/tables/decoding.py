@@ -17,7 +17,7 @@ def each_encoding(given: Sequence[str], count: int) -> list[str | None]:
     """The encoding of each of ``count`` files, from none, one for all, or one each."""
     names = [given] if isinstance(given, str) else list(map(str, given or ()))
     if len(names) > count:
-        raise InputError(f"--encoding is given {len(names)} times; give it once for each text file")
+        raise InputError(f"--encoding is for text files, at most once each, and there are {count}")
     for name in names:
         try:
             "".encode(name)
@@ -54,10 +54,8 @@ def _check_utf8(path: Path, data: bytes, encoding: str | None, notes: list[str])
     valid = {n: "\ufffd" not in s.decode(errors="replace") for n, s in lines if not s.isascii()}
     mostly = 2 * sum(valid.values()) >= len(valid) > 0
     if mostly and not encoding:
-        raise InputError(
-            f"{path}, line {min(valid, key=valid.__getitem__)}: this line is not UTF-8, unlike "
-            "others; save the whole file in one encoding, or give --encoding"
-        )
+        where = f"{path}, line {min(valid, key=valid.__getitem__)}"
+        raise InputError(f"{where} is not UTF-8, unlike others; save it so, or give --encoding")
     if mostly or not encoding:
         notes.append(
             f"{path} was read as {encoding or 'cp1252'}{', but looks like UTF-8' * mostly}. If its "
@@ -68,20 +66,20 @@ def _check_utf8(path: Path, data: bytes, encoding: str | None, notes: list[str])
 def _read_bytes(path: Path) -> bytes:
     name, stored = str(path), path.stat().st_size
     check_bytes(name, stored)
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
     size, rows, quoted = 0, 0, False
-    with opener(path, "rb") as file:
+    with path.open("rb") as raw:
+        file = gzip.GzipFile(fileobj=raw) if path.suffix.lower() == ".gz" else raw
         # Measured first, so that a file past a limit is never held. A pipe can be read only once.
         while stored and (block := file.read(1 << 22)):
             size, quoted = size + len(block), quoted or b'"' in block
-            rows += 0 if quoted else block.count(b"\n") - block.count(b"\n\n")
+            rows += 0 if quoted else block.count(b"\n")
             check_bytes(name, size)
             check_size(name, rows - 1000, 0)  # Titles and notes are no rows.
-            if size > max(_BOMB_BYTES, _BOMB_RATIO * stored):
-                raise InputError(
-                    f"{name} unpacks to over the limit of {_BOMB_RATIO} times its size; if that is "
-                    "right, unpack it first"
-                )
+            if size > _BOMB_BYTES / 5 and size > raw.tell() * max(
+                _BOMB_RATIO, _BOMB_BYTES / stored
+            ):
+                cause = f"unpacks to over the limit of {_BOMB_RATIO} times its size"
+                raise InputError(f"{name} {cause}; if that is right, unpack it first")
         if stored:
             file.seek(0)
         return file.read()

@@ -17,8 +17,9 @@ import pyarrow.compute as pc
 
 from ntk2st.errors import InputError
 from ntk2st.tables.limits import check_size
-from ntk2st.tables.outline import COMMENT, HEAD, Row, find_outline, is_value, trim_rows
+from ntk2st.tables.outline import COMMENT, HEAD, Row, find_outline, trim_rows
 from ntk2st.tables.sample import TEXT, Sample, blank, counted
+from ntk2st.tables.spellings import is_value, read_patterned
 
 _BLOCK = 100_000  # Cells split at a time, few enough to stay in the cache.
 _ONE_COLUMN = "\x1f"  # A separator that no text contains.
@@ -35,11 +36,12 @@ def read_delimited(name: str, data: bytes) -> Sample:
         check_size(name, data.count(b"\n") + 2 - start, width)
 
     pieces: list[list[pa.Array]] = [[] for _ in range(width)]
-    places, lengths = [], []
-    size = max(_BLOCK // width, 200)
+    places, lengths, size = [], [], max(_BLOCK // width, 200)
     for lines, block in _blocks(name, data, separator, start, size):
         places.append(lines)
-        lengths.append(_lengths(block, width))
+        counts = pc.list_value_length(block).to_numpy()  # But blanks beyond the table are no cells.
+        beyond = pc.binary_join(pc.list_slice(block, width), pa.scalar("", TEXT))
+        lengths.append(np.where(blank(beyond), counts.clip(max=width), counts))
         check_size(name, sum(map(len, places)), width)
         starts, ends = block.offsets.to_numpy()[:-1], block.offsets.to_numpy()[1:]
         for index, column in enumerate(pieces):
@@ -54,10 +56,8 @@ def read_delimited(name: str, data: bytes) -> Sample:
     if (ragged := (counts > width) | ((counts > 0) & (counts < needed))).any():
         row = int(ragged.argmax())
         remedy = "quote cells with separators" if counts[row] > width else "complete it"
-        raise InputError(
-            f"{sample.where(row)}: the table has {counted(needed, 'column')}, but this row "
-            f"has {counts[row]}; {remedy}"
-        )
+        cause = f"the table has {counted(needed, 'column')}, but this row has {counts[row]}"
+        raise InputError(f"{sample.where(row)}: {cause}; {remedy}")
     return sample
 
 
@@ -65,11 +65,8 @@ def _rows(name: str, data: bytes, separator: str) -> Iterator[tuple[int, list[st
     """The cells of each row, with the line on which it starts."""
     stream = io.BytesIO(data)
     lines = map(bytes.decode, stream)
-    reader = csv.reader(
-        map(str.strip, lines) if separator == " " else lines,
-        delimiter=separator,
-        skipinitialspace=True,
-    )
+    lines = map(str.strip, lines) if separator == " " else lines
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     line, start = 1, 0
     for cells in reader:
         if reader.line_num > line:
@@ -104,20 +101,8 @@ def _blocks(
         start += len(texts)
 
 
-def _lengths(block: pa.ListArray, width: int) -> np.ndarray:
-    """The cells in each row, not counting blanks beyond the table's width."""
-    lengths = pc.list_value_length(block).to_numpy()
-    beyond = pc.binary_join(pc.list_slice(block, width), pa.scalar("", TEXT))
-    return np.where(blank(beyond), lengths.clip(max=width), lengths)
-
-
 def _sniff(lines: list[str]) -> str:
-    """The separator that cuts the most rows, the header among them, into equally many cells.
-
-    Example:
-        >>> _sniff(["tags,n", "a;b,1", "c;d,2"]), _sniff(["a;b", "1,5;2,5", "3,5;4,5"])
-        (',', ';')
-    """
+    """The separator that cuts the most rows, the header among them, into equally many cells."""
     lines = list(filter(str.strip, lines))[:HEAD]
     if declared := re.match(r'"?sep=(.)', "".join(lines[:1]), re.IGNORECASE):
         return declared[1]
@@ -152,6 +137,10 @@ def _regular_rows(lines: list[str], separator: str) -> int:
 
 def _is_one_column_of_values(lines: list[str]) -> bool:
     """Whether lines such as ``1,5`` or ``3 May 2024`` hold one value each."""
+    # Below a lone name, so is 12,5 kr if every line has that unit.
+    units = {read_patterned(line)[2] for line in lines[1:] if "," in line}
+    if len(units) == 1 and min(units).isalpha() and not set(lines[0]) & set(_SEPARATORS):
+        return True
     values = list(filter(is_value, lines))
     if len(values) < len(lines) // 2 or not values:
         return False

@@ -11,20 +11,20 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from pyarrow.parquet import ParquetFile
 
 from ntk2st.errors import InputError, check_choice
 from ntk2st.storage import reading
-from ntk2st.tables.dates import ORDERS
 from ntk2st.tables.decoding import each_encoding, read_text
 from ntk2st.tables.delimited import read_delimited
 from ntk2st.tables.frames import from_memory
 from ntk2st.tables.labels import tidy
 from ntk2st.tables.limits import check_size
-from ntk2st.tables.numerals import MARKS
 from ntk2st.tables.outline import align
 from ntk2st.tables.pooling import pool
 from ntk2st.tables.sample import Sample, as_text, from_numpy, from_values, is_usable, quote
 from ntk2st.tables.sheets import read_sheet
+from ntk2st.tables.spellings import MARKS, ORDERS
 from ntk2st.tables.table import Table
 
 _TEXT = tuple(s + gz for gz in ("", ".gz") for s in (".csv", ".tsv", ".txt", ".jsonl", ".ndjson"))
@@ -49,13 +49,11 @@ def read_table(
 ) -> Table:
     """Read two samples, each helping to settle what the other leaves open.
 
-    Options name columns in any letter case.
-
     Args:
         x: The first sample's file, with one row per observation and one of the `SUFFIXES`.
         y: The second sample's file, in any format.
         by: In place of ``y``, a column of ``x`` whose two values split it.
-        ignore: Columns to leave out, before any are matched or typed.
+        ignore: Columns to leave out. Options name columns in any letter case.
         group: A column whose value says which rows belong together.
         text: A column to keep verbatim, as labels.
         decimal: ``"."`` or ``","``, for columns in which ``1,234`` could be read either way.
@@ -63,40 +61,30 @@ def read_table(
         sheet: The sheet to read from each workbook that has several.
         encoding: That of the text files: one for both, or one each.
 
-    Returns:
-        The pooled rows, with the columns in the order and spelling of ``x``.
-
     Raises:
-        InputError: If a file is unreadable or ambiguous, or the columns differ. The message
-            names the file, the line and the column.
+        InputError: If a file is unreadable or ambiguous, or the columns differ.
     """
     if (y is None) == (by is None):
         raise InputError("give either two files, or one file and --by with the column to split it")
-    if decimal is not None:
-        check_choice("--decimal", decimal, MARKS)
-    if dates is not None:
-        check_choice("--dates", dates, ORDERS)
+    check_choice("--decimal", MARKS[0] if decimal is None else decimal, MARKS)
+    check_choice("--dates", ORDERS[0] if dates is None else dates, ORDERS)
     # Path.expanduser would raise on a file that is merely called ~data.csv.
     paths = [Path(os.path.expanduser(each)) for each in (x, y) if each is not None]  # noqa: PTH111
     suffixes = list(map(_suffix, paths))
     if sheet is not None and not set(suffixes) & set(_WORKBOOKS):
         raise InputError(f"--sheet is for workbooks, and {paths[0]} is none")
-    if encoding and not set(suffixes) & set(_TEXT):
-        raise InputError(f"--encoding is for text files, and {paths[0]} is none")
-
     encodings = iter(each_encoding(encoding, sum(suffix in _TEXT for suffix in suffixes)))
     samples = [_read(*each, sheet, encodings) for each in zip(paths, suffixes, strict=True)]
     align(samples)
-    return pool(samples, ignore=ignore, by=by, group=group, text=text, decimal=decimal, dates=dates)
+    return pool(samples, ignore, {"number": decimal, "date": dates}, by=by, group=group, text=text)
 
 
 def _suffix(path: Path) -> str:
     """The format of a file, once it is known to be there."""
     with reading(path):
-        if path.is_dir():
-            raise InputError(f"{path} is a folder; name a file in it")
-        if not path.exists():
-            raise InputError(f"{path} does not exist")
+        if path.is_dir() or not path.exists():
+            fault = "is a folder; name a file in it" if path.is_dir() else "does not exist"
+            raise InputError(f"{path} {fault}")
         suffix = next((each for each in SUFFIXES if path.name.lower().endswith(each)), None)
         if suffix is None:
             known = ", ".join(each for each in SUFFIXES if not each.endswith(".gz"))
@@ -121,8 +109,6 @@ def _read(path: Path, suffix: str, sheet: str | None, encodings: Iterator[str | 
 
 
 def _read_parquet(path: Path) -> Sample:
-    from pyarrow.parquet import ParquetFile
-
     with path.open("rb") as file:
         # In nanoseconds, Spark's 9999-12-31 would wrap round to 1816.
         stored = ParquetFile(file, coerce_int96_timestamp_unit="us")
@@ -154,10 +140,8 @@ def _read_array(path: Path) -> Sample:
     sample.features = np.array(array, dtype=array.dtype.newbyteorder("="))
     finite = np.isfinite(sample.features).reshape(len(array), -1).all(axis=1)
     if not finite.all():
-        raise InputError(
-            f"{sample.where(int(finite.argmin()))} has a value that is not a finite number, which "
-            "an array of three or more dimensions may not; replace it or remove the row"
-        )
+        where = sample.where(int(finite.argmin()))
+        raise InputError(f"{where} has a value that is not a finite number; replace or remove it")
     return sample
 
 
@@ -201,22 +185,16 @@ def _records(name: str, data: bytes) -> Iterator[tuple[int, dict[str, Any]]]:
         if line.isspace() or line.startswith(("//", "#", "```")):
             continue
         try:
-            record = json.loads(line)
+            record, cause = json.loads(line), "is not a JSON object"
         except json.JSONDecodeError as error:
             record, cause = None, f"is not JSON ({error.msg}, at character {error.pos + 1})"
-        else:
-            cause = "is not a JSON object"
         if not isinstance(record, dict):
-            raise InputError(
-                f"{name}, line {number}: {quote(line.strip())} {cause}; write one whole object "
-                "on each line, with no array around them"
-            )
+            remedy = "write one whole object on each line, with no array around them"
+            raise InputError(f"{name}, line {number}: {quote(line.strip())} {cause}; {remedy}")
         yield number, dict(_flat(record, "")) if line.count("{") > 1 else record
 
 
 def _flat(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
     for key, value in record.items():
-        if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
+        name = prefix + key
+        yield from _flat(value, f"{name}.") if isinstance(value, dict) else [(name, value)]

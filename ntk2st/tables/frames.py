@@ -1,20 +1,22 @@
 """Samples held in memory: anything with named columns, and arrays beside them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ntk2st.errors import InputError, check_choice
-from ntk2st.tables.kinds import Kind, Values, subtract_offset, type_columns
+from ntk2st.errors import InputError
+from ntk2st.tables.kinds import Kind, subtract_offset, type_columns
 from ntk2st.tables.labels import fold_label, read_labels
 from ntk2st.tables.limits import check_size
 from ntk2st.tables.pooling import column_name, pool, positions
 from ntk2st.tables.readings import Conventions
 from ntk2st.tables.sample import Part, Sample, counted, from_arrow, from_numpy, from_values, quote
 from ntk2st.tables.table import Table
+
+_PANDAS = pd.DataFrame | pd.Series
 
 
 def is_frame(data: object) -> bool:
@@ -23,15 +25,11 @@ def is_frame(data: object) -> bool:
         return bool(data) and (isinstance(data[0], Mapping) or hasattr(data[0], "_fields"))
     if isinstance(data, np.ndarray):
         return data.dtype.names is not None
-    return (
-        isinstance(data, pd.DataFrame | pd.Series | Mapping) or _is_polars(data) or _is_arrow(data)
-    )
+    return isinstance(data, _PANDAS | Mapping) or _is_polars(data) or _is_arrow(data)
 
 
 def _is_arrow(data: object) -> bool:
-    return hasattr(data, "__arrow_c_stream__") and not isinstance(
-        data, pd.DataFrame | pd.Series | pa.ChunkedArray
-    )
+    return hasattr(data, "__arrow_c_stream__") and not isinstance(data, _PANDAS | pa.ChunkedArray)
 
 
 def _is_polars(data: object) -> bool:
@@ -41,27 +39,8 @@ def _is_polars(data: object) -> bool:
 def join_frames(x: Any, y: Any, *, ignore: Iterable[object] = (), group: object = None) -> Table:
     """Match and type two data frames by the rules for files. Neither is changed.
 
-    Args:
-        x: Anything that `is_frame`, or an array whose columns match by position.
-        y: The second sample, likewise.
-        ignore: Columns to leave out.
-        group: A column whose value says which rows belong together.
-
-    Returns:
-        Every row of ``x``, then every row of ``y``.
-
-    Raises:
-        InputError: If the columns differ or one cannot be typed. Rows are counted from 0.
-
-    Example:
-        >>> x = pd.DataFrame({"size": [1, 2], "tree": ["Oak", "Oak"]})
-        >>> y = pd.DataFrame({"TREE": ["oak", "elm"], "size": ["3", None]})
-        >>> join_frames(x, y).frame
-           size tree
-        0   1.0  Oak
-        1   2.0  Oak
-        2   3.0  Oak
-        3   NaN  elm
+    Each is anything that `is_frame`, or an array whose columns match by position. Every row stays,
+    and messages count them from 0. ``ignore`` and ``group`` name columns, as in `read_table`.
     """
     samples = [from_memory("x", x), from_memory("y", y)]
     if all(is_frame(each) and hasattr(each, "to_frame") for each in (x, y)):
@@ -72,48 +51,36 @@ def join_frames(x: Any, y: Any, *, ignore: Iterable[object] = (), group: object 
         if named and {*map(fold_label, one)} != {*map(fold_label, other)}:
             samples[1].names = None
             samples[1].notes.append("The columns of x and y differ in name, and match by position.")
-    return pool(samples, ignore=ignore, group=group)
+    return pool(samples, ignore, {}, group=group)
 
 
 def type_rows(
     frame: Any, like: Mapping[str, Kind | Sequence[str]], offsets: Mapping[str, int] | None = None
 ) -> pd.DataFrame:
-    """Type new rows as the columns of an earlier table were typed.
+    """Type new rows as the columns of an earlier table were typed, with the types of `Table.frame`.
 
     Args:
         frame: A frame with at least the columns of ``like``, or an array with just those.
-        like: For each column ``"number"``, ``"date"``, ``"category"``, or the earlier labels.
-            Given those, a label that is among them is spelled as it is there.
+        like: For each column ``"number"``, ``"date"``, ``"category"``, or the earlier labels,
+            whose spelling the new ones then take.
         offsets: The `Table.offsets` of the earlier table.
-
-    Returns:
-        The columns of ``like``, in its order and with the types of `Table.frame`.
-
-    Raises:
-        InputError: If a column is absent, or has a cell that is not of its kind.
     """
     sample = from_memory("rows", frame)
     columns = dict(zip(like, _select(sample, list(like)), strict=True))
-    typed: dict[str, Values] = {}
-    kinds: dict[str, Kind] = {}
+    kinds = {name: cast(Kind, kind) for name, kind in like.items() if kind in ("number", "date")}
+    values = type_columns([[columns[n]] for n in kinds], Conventions({}, []), list(kinds.values()))
+    typed = dict(zip(kinds, values, strict=True))
     for name, kind in like.items():
-        if not isinstance(kind, str):
+        if name not in kinds:
             typed[name] = _respell(columns[name], kind)
-        elif kind == "category":
-            typed[name] = read_labels([columns[name]], [])
-        else:
-            check_choice(f"like[{name!r}]", kind, ("number", "date", "category"))
-            kinds[name] = "date" if kind == "date" else "number"
-    conventions = Conventions({"number": None, "date": None}, [])
-    values = type_columns([[columns[name]] for name in kinds], conventions, list(kinds.values()))
-    for name, each in zip(kinds, values, strict=True):
-        typed[name] = subtract_offset([columns[name]], each, (offsets or {}).get(name, 0))[0]
+        elif offsets and offsets.get(name):
+            typed[name] = subtract_offset([columns[name]], typed[name], offsets[name])[0]
     return pd.DataFrame({name: typed[name] for name in like}, index=pd.RangeIndex(len(sample)))
 
 
 def _respell(column: Part, known: Sequence[str]) -> pd.Categorical:
-    spellings = {fold_label(label): label for label in known}
-    labels = read_labels([column], [], spellings)
+    spellings = {} if known == "category" else {fold_label(label): label for label in known}
+    labels = read_labels([column], [], spellings or None)
     return labels.rename_categories([spellings.get(fold_label(c), c) for c in labels.categories])
 
 
@@ -136,7 +103,7 @@ def from_memory(name: str, data: Any, is_file: bool = False) -> Sample:
     """The sample in anything that `is_frame`, or in an array."""
     if _is_polars(data) and not hasattr(data, "shape"):
         raise InputError(f"{name} is a polars {type(data).__name__}; collect it first")
-    if not _is_polars(data) and not isinstance(data, pd.DataFrame | pd.Series):
+    if not _is_polars(data) and not isinstance(data, _PANDAS):
         try:
             data = pa.table(data) if _is_arrow(data) else _as_frame(data)
         except (ValueError, TypeError) as error:
@@ -154,12 +121,9 @@ def from_memory(name: str, data: Any, is_file: bool = False) -> Sample:
         labels, columns = data.columns, list(map(_from_polars, data.get_columns()))
     else:
         labels, columns = data.columns, [_from_pandas(each) for _, each in data.items()]
-        declared = [
-            key for key, kind in data.dtypes.items() if isinstance(kind, pd.CategoricalDtype)
-        ]
+        declared = [column_name(k) for k, kind in data.dtypes.items() if kind.name == "category"]
     names, rows = list(map(column_name, labels)), np.arange(data.shape[0]) + is_file
-    categorical = frozenset(map(column_name, declared))
-    return Sample(name, names, columns, rows, "row", is_file, categorical=categorical)
+    return Sample(name, names, columns, rows, "row", is_file, None, frozenset(declared))
 
 
 def _as_frame(data: Any) -> pd.DataFrame:

@@ -10,16 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ntk2st.errors import InputError
-from ntk2st.tables.dates import NO_DATE, from_serials
 from ntk2st.tables.labels import read_labels
-from ntk2st.tables.numerals import SPAN, read_patterned, read_span
 from ntk2st.tables.readings import Conventions, Reading, read_distinct, read_part, without_missing
-from ntk2st.tables.sample import TEXT, Part, as_text, counted, quote
+from ntk2st.tables.sample import TEXT, Part, as_text, quote
+from ntk2st.tables.spellings import NO_DATE, SPAN, read_patterned, read_span
 
 Kind: TypeAlias = Literal["number", "date", "category"]
 Values: TypeAlias = np.ndarray | pd.Categorical
 
 _FEW = 20  # So many distinct values can be compared as labels with little loss.
+_FLOATS = {pa.float32(), pa.float64()}
 
 
 def type_columns(
@@ -47,8 +47,7 @@ def _choose_kind(column: list[Reading], notes: list[str]) -> Kind:
     worded, doubts = any(len(reading.words) for reading in filled), list[str]()
     if worded or ("number" in kinds and (len(units) > 1 or "date" in kinds)):
         fault = _word_fault(filled, doubts) if worded else _unit_fault(filled)
-        forced = bool(fault) or SPAN in units
-        if quantities := _as_quantities(column, notes, forced):
+        if quantities := _as_quantities(column, notes, forced=bool(fault) or SPAN in units):
             column[:] = quantities
             return "number"
         if fault:
@@ -58,34 +57,25 @@ def _choose_kind(column: list[Reading], notes: list[str]) -> Kind:
             return "category"
     if kinds == {"number"} and _are_padded_codes(filled):
         return "category"
-    name, mixed = quote(column[0].part.name), len(_units(filled)) > 1
-    if kinds == {"date"} and mixed:
-        notes.append(
-            f"Only some times in column {name} have a known zone. Those were taken to UTC, and the "
-            "others were assumed to be in UTC; if they are not, give all a zone or none."
-        )
-    elif "date" not in kinds and mixed and units & {"%", SPAN}:
-        what = (
-            "a percent sign; 5% was read as 0.05" if "%" in units else "the form 0:01, read as 60 s"
-        )
-        notes.append(f"Only some cells of column {name} have {what}.")
-    elif kinds == {"boolean", "number"} and not np.isin(_known(filled), (0, 1)).all():
-        notes.append(
-            f"Column {name} has numbers in one sample, and flags, read as 1 and 0, in the other."
-        )
+    mixed = len(_units(filled)) > 1
+    flags = kinds == {"boolean", "number"} and not np.isin(_known(filled), (0, 1)).all()
+    for doubt, what in (
+        (mixed and kinds == {"date"}, "a known zone; the others were assumed to be in UTC"),
+        (mixed and "%" in units, "a percent sign; 5% was read as 0.05"),
+        (mixed and SPAN in units, "the form of a span; it was read as seconds"),
+        (flags, "a flag such as true; it was read as 1 or 0"),
+    ):
+        notes += [f"Only some cells of column {quote(column[0].part.name)} have {what}."] * doubt
     return "date" if "date" in kinds else "number"
 
 
 def _units(column: list[Reading]) -> dict[str, tuple[Part, int]]:
-    filled = (reading for reading in column if reading.values)
-    return {unit: (each.part, row) for each in filled for unit, row in each.units.items()}
+    return {unit: (r.part, row) for r in column if r.values for unit, row in r.units.items()}
 
 
 def _known(column: list[Reading]) -> np.ndarray:
     """The values that are there, under whichever convention."""
-    return np.concatenate(
-        [np.fmin.reduce([*r.values.values()])[r.known] for r in column if r.values]
-    )
+    return np.hstack([np.fmin.reduce([*r.values.values()])[r.known] for r in column if r.values])
 
 
 def _count_distinct(column: list[Reading]) -> int:
@@ -107,10 +97,7 @@ def _as_quantities(column: list[Reading], notes: list[str], forced: bool) -> lis
         tried = [each[2] for each in map(read, head) if not np.isnan(each[:2]).all()]
         if 2 * len(tried) < len(head) or len(set(tried)) > 5:
             continue
-        found = [
-            read_distinct(r.part, read) if r.part.cells.type == TEXT and r.kind != "blank" else r
-            for r in column
-        ]
+        found = [read_distinct(r.part, read) if r.part.cells.type == TEXT else r for r in column]
         if {reading.kind for reading in found} - {"blank", "words"} != {"number"}:
             continue
         units, values, distinct = _units(found), _known(found), _count_distinct(found)
@@ -119,17 +106,15 @@ def _as_quantities(column: list[Reading], notes: list[str], forced: bool) -> lis
             continue
         bare = beside_bare and not any(r.kind == "date" and not len(r.words) for r in column)
         one_unit = len(units) == 1 or (bare and len(units) == 2 and "" in units)
-        pure = all(len(reading.units) == 1 for reading in found)
+        pure = all(len(reading.units) <= 1 for reading in found)
         if not n_words and one_unit and pure and re.search(r"^$|[^-+<>~*?]", unit):
             read_as = SPAN if unit == SPAN else "numbers"
             notes.append(f"Column {quote(part.name)} was read as {read_as}: {part.cell(row)}.")
             return found
         nearly |= distinct > _FEW and 10 * n_words < len(values) and len(units) <= 5
     if nearly and not any(reading.values for reading in column):
-        notes.append(
-            f"Column {quote(part.name)} is compared as labels, which hides a shift, since its "
-            f"cells do not all have the form of {part.cell(row)}; give them one unit."
-        )
+        cause = f"not all its cells have the form of {part.cell(row)}"
+        notes.append(f"Column {quote(part.name)} is compared as labels, hiding any shift: {cause}.")
     return None
 
 
@@ -156,16 +141,12 @@ def _word_fault(column: list[Reading], notes: list[str]) -> InputError | None:
     measured = kind == "date" or bool((values != np.floor(values)).any())
     if worded[0].kind == "words" and not len(valued[0].words):
         return _not_a(kind, part, row, f", unlike this column of {valued[0].part.sample.name}")
-    if (n_values > _FEW and n_words <= max(3, n_values // 10)) or (
-        measured and len(words) <= 2 and len(values) > len(words)
-    ):
+    is_slip = measured and len(words) <= 2 and len(values) > len(words)
+    if is_slip or (n_values > _FEW and n_words <= max(3, n_values // 10)):
         return _not_a(kind, part, row, ", unlike most of its column")
     if len(values) > len(words):
-        notes.append(
-            f"Column {quote(part.name)} is compared as labels, since beside its {kind}s it has "
-            f"{counted(len(words), 'cell')} of text, such as {part.cell(row)} "
-            f"({part.sample.where(row)})."
-        )
+        cause = f"beside {kind}s it has text such as {part.cell(row)} ({part.sample.where(row)})"
+        notes.append(f"Column {quote(part.name)} is compared as labels, since {cause}.")
     return None
 
 
@@ -186,9 +167,7 @@ def _not_a(kind: str, part: Part, row: int, reason: str = "") -> InputError:
 def _are_padded_codes(column: list[Reading]) -> bool:
     """Whether all cells are digits of one length and some start with 0, as postcodes do."""
     cells = [reading.part.cells for reading in column]
-    if all(each.type != TEXT for each in cells) or any(
-        "" not in reading.values for reading in column
-    ):
+    if all(each.type != TEXT for each in cells) or any("" not in r.values for r in column):
         return False
     for size in (100, None):  # The first rows rule out nearly every column.
         text = pa.concat_arrays([without_missing(each.slice(0, size)) for each in cells])
@@ -222,42 +201,31 @@ def _values(reading: Reading, other: Reading, kind: Kind, conventions: Conventio
     values = conventions.values(reading, other)
     if (reading.kind == "date") != (kind == "date"):
         row = int(reading.known.argmax())
-        if kind != "date" or SPAN in reading.units or (dates := from_serials(values)) is None:
+        if kind != "date" or SPAN in reading.units or (abs(values - 45_000) > 35_000).any():
             raise _not_a(kind, part, row, ", as this column is in the other sample")
-        conventions.notes.append(
-            f"Column {quote(part.name)} of {part.sample.name} was read as dates, like the other "
-            f"sample's: {part.cell(row)} is {str(dates[row])[:10]}."
-        )
+        # A spreadsheet's counts of days, from 1927 to 2119.
+        dates = np.datetime64("1899-12-30", "us") + np.round(values * 86_400_000).astype("m8[ms]")
+        like = f"dates, like the other sample's: {part.cell(row)} is {str(dates[row])[:10]}"
+        conventions.notes.append(f"{part.sample.name}: read column {quote(part.name)} as {like}.")
         return dates
     if kind == "number" and (infinite := np.isinf(values)).any():
         raise _not_a("finite number", part, int(infinite.argmax()))
     return values
 
 
-def subtract_offset(
-    parts: Sequence[Part], values: Values, offset: int | None = None
-) -> tuple[Values, int]:
-    """Whole numbers that floats would run together, less a round offset; or else the values."""
-    if not isinstance(values, np.ndarray) or values.dtype.kind != "f" or offset == 0:
+def subtract_offset(parts: Sequence[Part], values: Values, offset: int = 0) -> tuple[Values, int]:
+    """Whole numbers that floats would run together, less a round offset unless one is given."""
+    if values.dtype != float or not (offset or (abs(values) > 2**53).any()):
         return values, 0
-    if offset is None and not (abs(values) > 2**53).any():
-        return values, 0
-    known = ~np.isnan(values)
+    known, values = ~np.isnan(values), values.copy()
     text = pa.concat_arrays([as_text(part.cells) for part in parts]).filter(known)
     digits = pc.replace_substring_regex(text, r"\.0*$|[^-\d]", "").to_pylist()
     exact = [int(each) if re.fullmatch(r"-?\d{1,300}", each) else 0 for each in digits]
-    # If either sample was rounded when it was stored, both must be.
-    if (
-        any(pa.types.is_floating(p.cells.type) for p in parts)
-        or (np.array(exact, float) != values[known]).any()
-    ):
-        return (values - offset, offset) if offset else (values, 0)
-    if offset is None:
-        if len(pd.unique(values[known])) > 0.9 * len(set(exact)):
-            return values, 0
+    if (np.array(exact, float) != values[known]).any() or _FLOATS & {p.cells.type for p in parts}:
+        return values - offset, offset  # One sample was rounded when it was stored, so both are.
+    if not offset and len(pd.unique(values[known])) <= 0.9 * len(set(exact)):
         large = sorted(each for each in exact if abs(each) > 2**53)
-        step = 10 ** len(str(large[-1 - len(large) // 20] - large[len(large) // 20]))
-        offset = large[len(large) // 20] // step * step
-    values = values.copy()
+        low, high = large[len(large) // 20], large[-1 - len(large) // 20]
+        offset = low - low % 10 ** len(str(high - low))
     values[known] = [each - offset for each in exact]
     return values, offset

@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
@@ -10,15 +9,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ntk2st.tables.dates import is_date, read_date
-from ntk2st.tables.numerals import is_numeral, read_number
 from ntk2st.tables.sample import Part, as_text, listing, quote
+from ntk2st.tables.spellings import NO_DATE, read_date, read_number
 
 # What programs write in place of a value, and what is no label in any column.
-NO_LABEL = frozenset(
-    {"", "nan", "-nan", "nat", "n/a", "<na>", "null", "\\n"}
-    | {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
-)
+NO_LABEL = {"", "nan", "-nan", "nat", "n/a", "<na>", "null", "\\n"}
+NO_LABEL |= {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 # Among numbers, dates or booleans, more words say the same.
 NO_VALUE = NO_LABEL | {"na", "n.a.", "none", "missing", "unknown", "?", ".", "-", "--", "–", "—"}
 TRUTHS = (
@@ -57,10 +53,7 @@ def read_labels(
 ) -> pd.Categorical:
     """The pooled labels of a column, each in its commonest spelling.
 
-    Args:
-        parts: The column in each sample.
-        notes: Gains a sentence if two spellings were joined because each sample has only one.
-        known: Folded labels that a word for no value must be among to be a label.
+    Given the folded labels that are ``known``, a word for no value is a label only if it is one.
     """
     spellings, codes = _distinct(parts)
     keys = list(map(fold_label, spellings))
@@ -69,7 +62,10 @@ def read_labels(
         missing.add("na")
     keys = ["" if key in missing else key for key in keys]
     if len(parts) == 2:
-        sides = [_tally(keys, half) for half in np.split(codes, [len(parts[0].cells)])]
+        folded, distinct = pd.factorize(np.array(keys, object))
+        halves = np.split(folded[codes], [len(parts[0].cells)])
+        shares = (pd.Series(half).value_counts(normalize=True) for half in halves)
+        sides = [dict(zip(distinct[each.index], each, strict=True)) for each in shares]
         same = _other_marks(*sides) | (_other_spellings(*sides) if len(keys) < _LEVELS else {})
         if same:
             own = listing(spellings[keys.index(key)] for key in same)
@@ -99,44 +95,33 @@ def _are_codes(keys: set[str]) -> bool:
     return short and any(len(key) == 2 for key in keys - {"no"})
 
 
-def _tally(keys: list[str], codes: np.ndarray) -> Counter[str]:
-    """The share of a sample's rows that have each key, in millionths."""
-    tally = Counter[str]()
-    for code, count in zip(*np.unique(codes, return_counts=True), strict=True):
-        tally[keys[code]] += 1 + 1_000_000 * count // len(codes)
-    return tally
-
-
-def _other_marks(x: Counter[str], y: Counter[str]) -> dict[str, str]:
-    """The words for no value, if each sample has one that the other lacks, as two programs do."""
-    lone = [  # A stray blank does not count against a sample's own mark.
-        [mark for mark in sorted(NO_VALUE) if own[mark] > other[mark] * (10**7 if mark else 10)]
+def _other_marks(x: dict[str, float], y: dict[str, float]) -> dict[str, str]:
+    """The words for no value, if by the labels' shares each sample has one that the other lacks."""
+    # A stray blank does not count against a sample's own mark.
+    lone = [
+        [m for m in NO_VALUE if own.get(m, 0) > other.get(m, 0) * (1e9 if m else 10)]
         for own, other in ((x, y), (y, x))
     ]
-    return dict.fromkeys(filter(None, lone[0] + lone[1]), "") if all(lone) else {}
+    return dict.fromkeys(sorted(filter(None, lone[0] + lone[1])), "") if all(lone) else {}
 
 
-def _other_spellings(x: Counter[str], y: Counter[str]) -> dict[str, str]:
+def _other_spellings(x: dict[str, float], y: dict[str, float]) -> dict[str, str]:
     """The labels of ``y`` that ``x`` spells otherwise throughout, as 1 for True or 1,5 for 1.5."""
     meanings = []
-    for side in (x, y):
-        flags = next((t for t in TRUTHS if side.keys() - NO_VALUE <= t.keys()), TRUTHS[0])
-        valued = {key: value for key in side if (value := _meaning(key, flags)) is not None}
-        if len(set(valued.values())) < len(valued):
+    for keys in (set(x), set(y)):
+        flags = next((each for each in TRUTHS if keys - NO_VALUE <= each.keys()), TRUTHS[0])
+        meanings.append({_meaning(f"{flags[k]:g}" if k in flags else k): k for k in sorted(keys)})
+        if len(meanings[-1]) < len(keys):
             return {}  # One sample has both, so they are different labels: 1.1 and 1.10.
-        meanings.append({value: key for key, value in valued.items()})
-    return {
-        key: to for value, key in meanings[1].items() if (to := meanings[0].get(value, key)) != key
-    }
+    ours, theirs = meanings
+    return {key: ours[value] for value, key in theirs.items() if ours.get(value, key) != key}
 
 
-def _meaning(key: str, flags: dict[str, float]) -> object:
-    if is_numeral(key):
-        *values, unit = read_number(key)
-        return (values[bool(np.isnan(values[0]))], unit) if len(key) < 16 else None
-    if is_date(key):
-        return tuple({*read_date(key)[:2]} - {-(2**63)}) or None
-    return (flags[key], "") if key in flags else None
+def _meaning(key: str) -> object:
+    *numbers, unit = read_number(key)
+    if len(key) < 16 and not np.isnan(number := numbers[bool(np.isnan(numbers[0]))]):
+        return number, unit
+    return frozenset(read_date(key)[:2]) - {NO_DATE.view(np.int64)} or key
 
 
 def _categorical(

@@ -12,11 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ntk2st.errors import InputError
-from ntk2st.tables.dates import is_date
 from ntk2st.tables.labels import NO_VALUE, fold_label, tidy
 from ntk2st.tables.limits import check_size
-from ntk2st.tables.numerals import is_numeral
 from ntk2st.tables.sample import TEXT, Sample, as_text, blank, counted, is_usable, mask, quote
+from ntk2st.tables.spellings import is_value
 
 HEAD = 100  # The header is found within this many rows that are not empty.
 
@@ -38,11 +37,6 @@ class Row(NamedTuple):
     @property
     def filled(self) -> set[int]:
         return {index for index, cell in enumerate(self.cells) if cell}
-
-
-def is_value(cell: str) -> bool:
-    """Whether a stripped cell spells a number or a date."""
-    return is_numeral(cell) or is_date(cell)
 
 
 def _is_word(cell: str) -> bool:
@@ -78,10 +72,8 @@ def find_outline(
     if start > top.line and not header:
         notes.append(f"{name}: read {quote(', '.join(top.cells))} as the column names.")
     if titles := [row for row in above if not COMMENT.match(row.cells[0])]:
-        notes.append(
-            f"{name}: left out {counted(len(titles), 'title row')} above the table, "
-            f"starting with {quote(', '.join(filter(None, titles[0].cells)))}."
-        )
+        left, shown = counted(len(titles), "title row"), ", ".join(filter(None, titles[0].cells))
+        notes.append(f"{name}: left out {left} above the table, starting with {quote(shown)}.")
     width = len(names) if names else body.length
     return names, start, width, min(width, max(top.filled | body.used) + 1)
 
@@ -96,7 +88,8 @@ class _Body:
         rows = [row.cells for row in lower if len(row.cells) == self.length]
         columns = dict(enumerate(zip(*rows, strict=True)))
         self.used = {index for index, cells in columns.items() if any(cells)}
-        self.valued = {i for i, cells in columns.items() if _are_values(cells)}
+        present = {i: [c for c in each if c.lower() not in NO_VALUE] for i, each in columns.items()}
+        self.valued = {i for i, cells in present.items() if mode([*map(is_value, cells), False])}
 
     def is_title(self, row: Row) -> bool:
         """Whether a row has too few cells for the table, or is a line such as ``Rows:, 120``."""
@@ -108,18 +101,12 @@ class _Body:
     def is_data(self, row: Row) -> bool:
         """Whether a row has values, and no words, in the columns of values."""
         cells = [row.cells[index] for index in row.filled & self.valued]
-        return (
-            any(map(is_value, cells)) and not any(map(_is_word, cells)) and not self.is_title(row)
-        )
+        return any(map(is_value, cells)) and not (any(map(_is_word, cells)) or self.is_title(row))
 
     def is_heading(self, row: Row) -> bool:
         """Whether it has mostly names there, unlike an observation with a slip in it."""
         cells = [row.cells[index] for index in row.filled & self.valued]
         return sum(map(_is_word, cells)) > sum(is_value(c) and not _YEAR.match(c) for c in cells)
-
-
-def _are_values(cells: Iterable[str]) -> bool:
-    return mode([*(is_value(c) for c in cells if c.lower() not in NO_VALUE), False])
 
 
 def _named_header(above: list[Row], body: _Body) -> Row | None:
@@ -165,10 +152,8 @@ def _is_numbered_header(name: str, row: Row, below: list[Row]) -> bool:
     indexed = not row.cells[0] and all(other.cells[0].isdecimal() for other in below)
     if len(numbers) > 2 or indexed or not any(map(str.isdecimal, under)):
         return True
-    raise InputError(
-        f"{name}, line {row.line}: {quote(','.join(row.cells))} could be a header or data; "
-        "replace it with column names, or add names above it"
-    )
+    cause = f"{quote(','.join(row.cells))} could be a header or data"
+    raise InputError(f"{name}, line {row.line}: {cause}; put column names in its place or above it")
 
 
 def _commented_names(above: list[Row], body: _Body) -> list[str] | None:
@@ -200,34 +185,21 @@ def trim_rows(sample: Sample, short: np.ndarray | None = None) -> None:
 def align(samples: Sequence[Sample]) -> None:
     """Settle from both files what each left open: its first row, and its empty columns."""
     for one, other in zip(samples, reversed(samples), strict=True):
-        if one.names is None and one.separator is not None and other.names:
-            _agree_on_header(one, other, other.names)
+        if one.names is None and one.separator is not None and other.names and len(one):
+            first = list(map(tidy, one.row(0)))
+            if sorted(map(fold_label, first)) == sorted(map(fold_label, other.names)):
+                one.names = first
+                one.drop_rows([0])
+            elif len(first) == 1 and _is_word(first[0]):
+                one.notes.append(f"{one.name}: read {quote(first[0])} as data, not as a name.")
     spare = list(map(_spare_columns, samples))
     x, y = samples[0], samples[-1]
     # Columns that match by position must keep it, though one of them is empty in one file.
-    kept = [
-        len(s.columns) - bool(s.names) * len(own) for s, own in zip(samples, spare, strict=True)
-    ]
-    if kept[0] == kept[-1]:
+    if len({len(s.columns) - bool(s.names) * len(spare[i]) for i, s in enumerate(samples)}) == 1:
         shared = set() if x.names or y.names else spare[0] & spare[-1]
         spare = [own if s.names else shared for s, own in zip(samples, spare, strict=True)]
     for sample, dropped in zip(samples, spare, strict=True):
         _trim_blanks(sample, dropped)
-
-
-def _agree_on_header(bare: Sample, named: Sample, names: list[str]) -> None:
-    """The same words are the header of both files or of neither."""
-    if len(names) != len(bare.columns) or named.separator is None or not len(bare):
-        return
-    if sorted(map(fold_label, bare.row(0))) == sorted(map(fold_label, names)):
-        bare.names = list(map(tidy, bare.row(0)))
-        bare.drop_rows([0])
-    elif all(n and _equals(c, n).sum() > 1 for n, c in zip(names, bare.columns, strict=True)):
-        pairs = zip(names, map(as_text, named.columns), strict=True)
-        named.columns = [pa.concat_arrays([pa.array([name], TEXT), cells]) for name, cells in pairs]
-        named.names, named.lines = None, np.r_[named.lines[:1] - 1, named.lines]
-    elif len(names) == 1 and _is_word(first := bare.row(0)[0]):
-        bare.notes.append(f"{bare.name}: read {quote(first)} as data, not as the column's name.")
 
 
 def _spare_columns(sample: Sample) -> set[int]:
@@ -236,7 +208,10 @@ def _spare_columns(sample: Sample) -> set[int]:
     for index, cells in enumerate(sample.columns):
         if not (_UNNAMED.fullmatch(names[index]) if names else sample.separator is not None):
             continue
-        if names and (names[index].startswith("_") or (len(spare) == index and _counts(cells))):
+        # Filtering or joining leaves an index out of order.
+        first = len(spare) == index and names and is_usable(cells)
+        counts = first and pc.ascii_is_decimal(as_text(cells)).true_count == len(cells)
+        if counts or (names and names[index].startswith("_")):
             sample.notes.append(f"{sample.name}: left out an unnamed column of row numbers.")
             spare.add(index)
         elif blank(cells[:50]).all() and blank(cells).all():
@@ -250,19 +225,16 @@ def _trim_blanks(sample: Sample, spare: set[int]) -> None:
     sample.names = sample.names and [n or f"Unnamed: {i}" for i, n in enumerate(sample.names)]
     sample.keep_columns(kept := [i for i in range(len(sample.columns)) if i not in spare])
     if len(kept) > 1:
-        _drop(sample, _rows_where(sample, lambda _, cells: _is_missing(cells)), "empty row")
+        _drop(sample, _rows_where(sample, _is_missing), "empty row")
     elif kept and sample.separator is not None and (count := int(blank(sample.columns[0]).sum())):
-        sample.notes.append(
-            f"{sample.name} has one column, so {counted(count, 'empty row')} counted as missing."
-        )
+        rows = counted(count, "empty row")
+        sample.notes.append(f"{sample.name} has one column, so {rows} counted as missing.")
 
 
 def _drop(sample: Sample, rows: Sequence[int] | np.ndarray, noun: str) -> None:
     if len(rows):
-        sample.notes.append(
-            f"{sample.name}: left out {counted(len(rows), noun)} "
-            f"({'first on ' * (len(rows) > 1)}{sample.unit} {sample.lines[rows[0]]})."
-        )
+        place = f"{'first on ' * (len(rows) > 1)}{sample.unit} {sample.lines[rows[0]]}"
+        sample.notes.append(f"{sample.name}: left out {counted(len(rows), noun)} ({place}).")
         sample.drop_rows(rows)
 
 
@@ -281,15 +253,8 @@ def _equals(cells: pa.Array, text: str) -> np.ndarray:
     return mask(pc.equal(pc.utf8_trim_whitespace(cells), text))
 
 
-def _is_missing(cells: pa.Array) -> np.ndarray:
-    if cells.type != TEXT:
-        return blank(cells)
-    return blank(cells) | mask(pc.is_in(pc.ascii_lower(cells), _NOT_THERE))
-
-
-def _counts(cells: pa.Array) -> bool:
-    """Whether a column could be an index, which filtering or joining leaves out of order."""
-    return is_usable(cells) and pc.ascii_is_decimal(as_text(cells)).true_count == len(cells)
+def _is_missing(_: int, cells: pa.Array) -> np.ndarray:
+    return blank(cells) | (cells.type == TEXT and mask(pc.is_in(pc.ascii_lower(cells), _NOT_THERE)))
 
 
 def _footnotes(sample: Sample) -> range:
@@ -319,7 +284,5 @@ def _opens_with_units(sample: Sample) -> bool:
     if not words or any(map(is_value, first)):
         return False
     below = list(zip(*map(sample.row, range(1, min(len(sample), 20))), strict=True))
-    return all(
-        len(first[i]) <= 12 and any(map(is_value, below[i])) and not any(map(_is_word, below[i]))
-        for i in words
-    )
+    valued = (any(map(is_value, below[i])) and not any(map(_is_word, below[i])) for i in words)
+    return all(valued) and all(len(first[index]) <= 12 for index in words)

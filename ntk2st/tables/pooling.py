@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,27 +20,26 @@ from ntk2st.tables.table import Table
 
 
 def pool(
-    samples: Sequence[Sample],
-    *,
-    ignore: Iterable[object] | None,
-    by: object = None,
-    group: object = None,
-    text: object = None,
-    decimal: str | None = None,
-    dates: str | None = None,
+    samples: Sequence[Sample], ignore: Any, given: dict[str, str | None], **roles: object
 ) -> Table:
-    """Match and type the columns of two samples, or of one that ``by`` splits."""
+    """Match and type the columns of two samples, or of one that ``by`` splits.
+
+    The ``roles`` name the columns ``by``, ``group`` and ``text``; ``given`` is for `Conventions`.
+    """
     for sample in samples:
         check_rows(sample.name, len(sample))
     ignore = [ignore] if isinstance(ignore, str | int) else [] if ignore is None else list(ignore)
-    roles = {"by": by, "group": group, "text": text}
     roles = {role: wanted for role, wanted in roles.items() if wanted is not None}
     if any(sample.features is not None for sample in samples):
         return _pool_features(samples, [*roles, *["ignore"] * bool(ignore)])
 
     if not all(sample.columns for sample in samples):
         raise InputError(f"{min(samples, key=lambda s: len(s.columns)).name} has no columns")
-    _check_distinct([*roles.items(), *(("ignore", each) for each in ignore)], samples[0])
+    flag = "--" * samples[0].is_file
+    options = [(flag + k, str(v)) for k, v in (*roles.items(), *(("ignore", i) for i in ignore))]
+    for (one, name), (other, same) in combinations(options, 2):
+        if one != other and fold_label(name) == fold_label(same):
+            raise InputError(f"{one} and {other} both name {quote(name)}; give it to only one")
     columns = _match(samples, ignore)
     special: dict[str, list[Part]] = {}
     for role, wanted in roles.items():
@@ -52,7 +52,6 @@ def pool(
     if not columns:
         raise InputError(f"{samples[0].name} has no column left to compare")
 
-    given = {"number": decimal, "date": dates}
     n_x, names = len(samples[0]), (samples[0].name, samples[-1].name)
     order: np.ndarray | slice = slice(None)
     if "by" in special:
@@ -65,45 +64,28 @@ def pool(
     notes = [note for sample in samples for note in sample.notes]
     verbatim = special.get("text")
     typed = iter(type_columns([p for p in columns if p is not verbatim], Conventions(given, notes)))
-    values = {p[0].name: read_verbatim(p) if p is verbatim else next(typed) for p in columns}
-    offsets = {}
+    values, offsets = {}, {}
     for parts in columns:
-        values[name], offset = subtract_offset(parts, values[name := parts[0].name])
+        name, each = parts[0].name, read_verbatim(parts) if parts is verbatim else next(typed)
+        values[name], offset = subtract_offset(parts, each)
         if offset:
-            offsets[name] = offset
-            notes.append(
-                f"Column {quote(name)} has more digits than a float holds, so its values are "
-                f"compared and shown as their distance from {offset:,}."
-            )
+            offsets[name], cause = offset, f"Column {quote(name)} has too many digits for a float"
+            notes.append(f"{cause}, so its values are shown as their distance from {offset:,}.")
     frame = pd.DataFrame({name: each[order] for name, each in values.items()}, copy=False)
     lines = np.concatenate([s.lines for s in samples])[order] if samples[0].is_file else None
     return Table(frame, n_x, names, groups, lines, tuple(dict.fromkeys(notes)), offsets=offsets)
 
 
-def _check_distinct(options: list[tuple[str, object]], sample: Sample) -> None:
-    for (one, first), (other, second) in combinations(options, 2):
-        if one != other and fold_label(str(first)) == fold_label(str(second)):
-            flag = "--" * sample.is_file
-            raise InputError(
-                f"{flag}{one} and {flag}{other} both name {quote(str(first))}; give it to only one"
-            )
-
-
 def _pool_features(samples: Sequence[Sample], options: list[str]) -> Table:
     x, y = samples[0], samples[-1]
     if options:
-        array = x if x.features is not None else y
-        raise InputError(
-            f"--{options[0]} needs columns, but {array.name} has three or more dimensions"
-        )
+        name = (x if x.features is not None else y).name
+        raise InputError(f"--{options[0]} needs columns, but {name} has three or more dimensions")
     if x.features is None or y.features is None or x.features.shape[1:] != y.features.shape[1:]:
-        one, other = (
-            (len(s.columns),) if s.features is None else s.features.shape[1:] for s in (x, y)
-        )
+        one, other = (getattr(s.features, "shape", ())[1:] or (len(s.columns),) for s in (x, y))
         raise InputError(f"a row has the shape {one} in {x.name} but {other} in {y.name}")
     features = np.concatenate([x.features, y.features])
-    frame = pd.DataFrame(index=pd.RangeIndex(len(features)))
-    lines = np.concatenate([x.lines, y.lines])
+    frame, lines = pd.DataFrame(index=range(len(features))), np.concatenate([x.lines, y.lines])
     return Table(frame, len(x), (x.name, y.name), lines=lines, features=features)
 
 
@@ -127,10 +109,8 @@ def _split_rows(column: Part) -> tuple[np.ndarray, tuple[str, str]]:
     labels = _labels([column], "value that says which sample the row is in")
     shown = list(labels.unique())
     if len(shown) != 2:
-        raise InputError(
-            f"--by needs a column with exactly two values, but {quote(column.name)} in "
-            f"{column.sample.name} has {counted(len(shown), 'value')}: {listing(shown)}"
-        )
+        found = f"{quote(column.name)} has {counted(len(shown), 'value')}: {listing(shown)}"
+        raise InputError(f"--by needs a column with exactly two values, but {found}")
     return labels != shown[0], (f"{column.name} = {shown[0]}", f"{column.name} = {shown[1]}")
 
 
@@ -158,23 +138,21 @@ def column_name(name: object) -> str:
 def _find(option: str, wanted: object, samples: Sequence[Sample]) -> set[str]:
     """How the samples spell the column that an option names."""
     name, found = column_name(wanted), set()
-    for sample in samples:
-        names = sample.names or []
-        key = fold_label(name)
+    key, flag = fold_label(name), "--" * samples[0].is_file
+    for names in (sample.names or [] for sample in samples):
         found |= {name} if name in names else {each for each in names if fold_label(each) == key}
     if not found:
         known = {fold_label(each): each for sample in samples for each in sample.names or []}
         near = [known[key] for key in difflib.get_close_matches(fold_label(name), known)]
         hint = f"did you mean {listing(near)}?" if near else f"there are {listing(known.values())}"
-        spelled = f"--{option}" if samples[0].is_file else option
-        raise InputError(f"{spelled} names no column: {quote(name)}; {hint}")
+        raise InputError(f"{flag}{option} names no column: {quote(name)}; {hint}")
     return found
 
 
 def _match(samples: Sequence[Sample], ignore: Iterable[object]) -> list[list[Part]]:
     """Drop the ignored columns, and give each of the others as its part in every sample."""
-    named = next((sample for sample in samples if not _is_unnamed(sample)), None)
-    unnamed = list(filter(_is_unnamed, samples))
+    unnamed = [each for each in samples if each.names in (None, positions(len(each.columns)))]
+    named = next((sample for sample in samples if sample not in unnamed), None)
     for sample in unnamed:
         sample.names = positions(len(sample.columns))
     # Before ignoring, so that a name serves for both samples, or after, if only then they fit.
@@ -184,7 +162,10 @@ def _match(samples: Sequence[Sample], ignore: Iterable[object]) -> list[list[Par
     dropped = {name for wanted in ignore for name in _find("ignore", wanted, samples)}
     for sample in samples:
         sample.keep_columns([i for i, name in enumerate(sample.names or []) if name not in dropped])
-        _check_names(sample)
+        for name, count in Counter(sample.names).items():
+            if count > 1:
+                remedy = f"{sample.name}; rename them, or use {ignoring(name, sample.is_file)}"
+                raise InputError(f"{count} columns are named {quote(name)} in {remedy}")
     x, y = samples[0], samples[-1]
     if unnamed and len(x.columns) != len(y.columns):
         raise InputError(
@@ -197,10 +178,6 @@ def _match(samples: Sequence[Sample], ignore: Iterable[object]) -> list[list[Par
     return _by_name(samples)
 
 
-def _is_unnamed(sample: Sample) -> bool:
-    return sample.names is None or sample.names == positions(len(sample.columns))
-
-
 def _borrow_names(sample: Sample, named: Sample) -> None:
     if set(sample.names or []) == set(named.names or []):
         return  # The other has the same numbers for names, in another order.
@@ -209,36 +186,20 @@ def _borrow_names(sample: Sample, named: Sample) -> None:
         sample.notes.append(f"{sample.name} has no column names, so they are matched by position.")
 
 
-def _check_names(sample: Sample) -> None:
-    for name, count in Counter(sample.names).items():
-        if count > 1:
-            raise InputError(
-                f"{sample.name}: {count} columns are named {quote(name)}; rename them, or leave "
-                f"them out with {ignoring(name, sample.is_file)}"
-            )
-
-
 def _by_name(samples: Sequence[Sample]) -> list[list[Part]]:
     # Letter case counts only where it alone tells two columns of a sample apart.
     counts = [Counter(map(fold_label, sample.names or [])) for sample in samples]
     exact = {key for each in counts for key, count in each.items() if count > 1}
-    keyed = [
-        {
-            name if fold_label(name) in exact else fold_label(name): Part(sample, name, cells)
-            for name, cells in zip(sample.names or [], sample.columns, strict=True)
-        }
-        for sample in samples
-    ]
+    keyed = []
+    for sample in samples:
+        parts = map(Part, [sample] * len(sample.columns), sample.names or [], sample.columns)
+        keyed.append({p.name if (k := fold_label(p.name)) in exact else k: p for p in parts})
     faults, lone = [], []
     for sample, own, other in zip(samples, keyed, reversed(keyed), strict=True):
         if names := [column.name for key, column in own.items() if key not in other]:
-            faults.append(
-                f"only {sample.name} has the column{'s' * (len(names) > 1)} {listing(names)}"
-            )
+            faults += [f"only {sample.name} has the column{'s' * any(names[1:])} {listing(names)}"]
             lone += names
     if faults:
-        raise InputError(
-            f"{', and '.join(faults)}; give both samples the same names, or leave a column out "
-            f"with {ignoring(lone[0], samples[0].is_file)}"
-        )
+        remedy = f"give both the same names, or use {ignoring(lone[0], samples[0].is_file)}"
+        raise InputError(f"{', and '.join(faults)}; {remedy}")
     return [[each[key] for each in keyed] for key in keyed[0]]

@@ -9,10 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ntk2st.tables.dates import NO_DATE, ORDERS, read_date
 from ntk2st.tables.labels import NO_VALUE, TRUTHS
-from ntk2st.tables.numerals import MARKS, SPAN, read_bare_numbers, read_number
-from ntk2st.tables.sample import DATE, TEXT, ZONED, Part, Sample, as_text, is_number, mask, quote
+from ntk2st.tables.sample import DATE, TEXT, ZONED, Part, Sample, as_text, mask, quote
+from ntk2st.tables.spellings import MARKS, ORDERS, SPAN, read_bare_numbers, read_date, read_number
 
 _NO_VALUE = pa.array(sorted(NO_VALUE), TEXT)
 _HABIT = 10  # So many cells do not all fall on one side by chance.
@@ -24,22 +23,14 @@ _MEANINGS = {
 
 @dataclass(frozen=True, eq=False)
 class Reading:
-    """A column's cells as the kind of value that most of them spell.
-
-    Attributes:
-        part: The cells.
-        kind: ``blank`` if no cell holds anything, ``words`` if none holds a value.
-        values: The values under each decimal mark or order of day and month, NaN or NaT where a
-            cell has none under it. The one key is ``""`` if no cell depends on that.
-        words: The rows that are neither missing nor a value.
-        units: The first row with each unit or zone, where ``""`` stands for none.
-    """
+    """A column's cells as the kind of value that most of them spell."""
 
     part: Part
     kind: Literal["blank", "number", "boolean", "date", "words"]
+    # Under each convention, NaN or NaT where a cell has none. The one key is "" if they agree.
     values: dict[str, np.ndarray] = field(default_factory=dict)
-    words: np.ndarray = field(default_factory=lambda: np.empty(0, int))
-    units: dict[str, int] = field(default_factory=lambda: {"": 0})
+    words: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # Rows with other text.
+    units: dict[str, int] = field(default_factory=lambda: {"": 0})  # Or zones, with a row of each.
 
     @property
     def known(self) -> np.ndarray:
@@ -49,9 +40,7 @@ class Reading:
     @property
     def conventions(self) -> list[str]:
         """The conventions that give all of those rows a value."""
-        if len(self.values) == 1:
-            return list(self.values)
-        known = self.known
+        known = self.known if len(self.values) > 1 else slice(0)
         return [key for key, values in self.values.items() if not np.isnan(values[known]).any()]
 
 
@@ -64,9 +53,7 @@ def without_missing(cells: pa.Array) -> pa.Array:
 
 def read_part(part: Part) -> Reading:
     """Find what a part's cells spell."""
-    cells = part.cells
-    if cells.type == TEXT:
-        cells = without_missing(cells)
+    cells = without_missing(part.cells) if part.cells.type == TEXT else part.cells
     if cells.null_count == len(cells):
         return Reading(part, "blank")
     if cells.type == TEXT:
@@ -79,16 +66,15 @@ def read_part(part: Part) -> Reading:
                 break
         else:
             return read_distinct(part)
-    values = (cells.cast(pa.float64(), safe=False) if is_number(cells) else cells).to_numpy(False)
+    is_number = not pa.types.is_temporal(cells.type)
+    values = (cells.cast(pa.float64(), safe=False) if is_number else cells).to_numpy(False)
     if values.dtype.kind == "m":
         return Reading(part, "number", {"": values / np.timedelta64(1, "s")}, units={SPAN: 0})
     units = {"UTC" * (cells.type == ZONED): int(np.isnan(values).argmin())}
-    return Reading(part, "number" if is_number(cells) else "date", {"": values}, units=units)
+    return Reading(part, "number" if is_number else "date", {"": values}, units=units)
 
 
-def read_distinct(
-    part: Part, read: Callable[[str], tuple[float, float, str]] = read_number
-) -> Reading:
+def read_distinct(part: Part, read: Callable[[str], tuple] = read_number) -> Reading:
     """Read each distinct spelling once: as a flag, a date or a number, or only by ``read``."""
     text = without_missing(part.cells)
     coded = text.fill_null("").dictionary_encode()
@@ -103,19 +89,19 @@ def read_distinct(
     values, is_dated = np.array(by_mark), False
     if read is read_number:
         *by_order, zones = zip(*map(read_date, spellings), strict=True)
-        dates = np.array(by_order, np.int64).view(NO_DATE.dtype)
+        dates = np.array(by_order, np.int64).view("M8[us]")
         if is_dated := np.isnan(dates).all(axis=0).sum() < np.isnan(values).all(axis=0).sum():
             values, units = dates, zones
     known = ~np.isnan(values).all(axis=0)
     words = np.flatnonzero(mask(text.is_valid()) & ~known[codes])
     if not known.any():
-        return Reading(part, "words", words=words, units={})
+        return Reading(part, "words" if len(words) else "blank", words=words, units={})
     starts = np.unique(codes, return_index=True)[1]
     rows = {units[code]: int(starts[code]) for code in np.flatnonzero(known)[::-1]}
-    same = np.array_equal(values[0], values[1], equal_nan=True)
-    keyed = dict(
-        zip([""] if same else ORDERS if is_dated else MARKS, values[:, codes], strict=False)
+    keys = (
+        [""] if np.array_equal(values[0], values[1], True) else list(ORDERS if is_dated else MARKS)
     )
+    keyed = {key: each[codes] for key, each in zip(keys, values, strict=False)}
     return Reading(part, "date" if is_dated else "number", keyed, words, dict(sorted(rows.items())))
 
 
@@ -125,16 +111,11 @@ class Conventions:
 
     Both samples get the convention that they would get as one file, unless they show that they
     were written differently. Otherwise two halves of one column could differ a thousandfold.
-
-    Attributes:
-        given: The convention to take where a part allows both, for ``number`` and ``date``.
-        notes: Gains a sentence where a guess could surprise.
-        shown: The conventions that each sample's columns show beyond doubt.
     """
 
-    given: dict[str, str | None]
+    given: dict[str, str | None]  # The user's, for "number" and "date", where a part allows both.
     notes: list[str]
-    shown: dict[tuple[Sample, str], set[str]] = field(default_factory=dict)
+    shown: dict[tuple[Sample, str], set[str]] = field(default_factory=dict)  # Beyond doubt.
 
     def observe(self, reading: Reading) -> None:
         """Count a part as evidence for the other columns."""
@@ -152,15 +133,13 @@ class Conventions:
             return reading.values[possible[0]]
         choice, borrowed = self._choose(reading, other)
         theirs = other.conventions if other.kind == kind else []
-        if len(theirs) == 2:
-            theirs = [self._choose(other, reading)[0]]
+        theirs = [self._choose(other, reading)[0]] if len(theirs) == 2 else theirs
         if (differs := bool(set(theirs) - {"", choice})) or borrowed:
             row = int(_open(reading).argmax())
+            how = f"by another {_MEANINGS[kind][0]} than" if differs else "after"
             self.notes.append(
                 f"In column {quote(part.name)} of {part.sample.name}, {part.cell(row)} was read as "
-                f"{show(reading.values[choice][row])}, "
-                + (f"by another {_MEANINGS[kind][0]} than" if differs else "after")
-                + " the other sample."
+                f"{_show(reading.values[choice][row])}, {how} the other sample."
             )
         return reading.values[choice]
 
@@ -175,8 +154,9 @@ class Conventions:
             usual = {"dmy"} if kind == "date" else {"."} - {"." * (sample.separator == ";")}
         unlike = other.kind != kind or not _found(other.part.cells, point).any()
         apart = sample.separator != other.part.sample.separator or rows.sum() >= _HABIT
+        # What lets a part go its own way. Then comes what the samples show together.
         evidence: list[Iterable[str | None]] = [
-            [self.given[kind]],
+            [self.given.get(kind)],
             usual if kind == "date" and (unlike or not theirs) else (),
             here if there and not here & there else (),
             usual if not here and sample.separator in (",", None) and unlike and apart else (),
@@ -185,13 +165,12 @@ class Conventions:
             if len(found := list(filter(None, options))) == 1:
                 return found[0], rank >= len(evidence) and found[0] not in here | usual
         row, (_, flags, by_hand) = int(rows.argmax()), _MEANINGS[kind]
-        meanings = " or ".join(show(values[row]) for values in reading.values.values())
+        meanings = " or ".join(_show(values[row]) for values in reading.values.values())
         remedy = f"say which with {flags}" if sample.is_file else f"convert the column {by_hand}"
         raise reading.part.error(row, f"{reading.part.cell(row)} could mean {meanings}; {remedy}")
 
 
-def show(value: np.generic) -> str:
-    """A number or a day, for a message."""
+def _show(value: np.generic) -> str:
     return str(value)[:10] if isinstance(value, np.datetime64) else f"{value:.15g}"
 
 

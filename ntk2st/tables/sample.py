@@ -47,31 +47,18 @@ def ignoring(name: str, is_file: bool) -> str:
 
 @dataclass(eq=False)
 class Sample:
-    """The cells of one file or frame. Reading goes on by changing it in place.
+    """The cells of one file or frame. Reading goes on by changing it in place."""
 
-    Attributes:
-        name: The path or the argument, for messages.
-        names: The header, or ``None`` if there is none. An unnamed column has ``""``.
-        columns: The cells.
-        lines: What messages call each row: its line or row in a file, or its place in a frame.
-        unit: The word for those numbers.
-        is_file: Whether remedies are spelled as flags rather than as keywords.
-        separator: The character between cells in a text file, ``""`` in a sheet.
-        categorical: The columns that a frame declares to be labels.
-        notes: What was inferred or left out.
-        features: The rows of an array of three or more dimensions.
-    """
-
-    name: str
-    names: list[str] | None
+    name: str  # The path or the argument, for messages.
+    names: list[str] | None  # The header, if there is one. An unnamed column has "".
     columns: list[pa.Array]
-    lines: np.ndarray
-    unit: str = "line"
-    is_file: bool = True
-    separator: str | None = None
-    categorical: frozenset[str] = frozenset()
-    notes: list[str] = field(default_factory=list)
-    features: np.ndarray | None = None
+    lines: np.ndarray  # Each row's line or row in a file, or its place in a frame.
+    unit: str = "line"  # The word for those numbers.
+    is_file: bool = True  # Whether remedies are spelled as flags rather than as keywords.
+    separator: str | None = None  # Between the cells of a text file; "" in a sheet.
+    categorical: frozenset[str] = frozenset()  # The columns that a frame declares to be labels.
+    notes: list[str] = field(default_factory=list)  # What was inferred or left out.
+    features: np.ndarray | None = None  # The rows of an array of three or more dimensions.
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -107,11 +94,8 @@ class Part:
 
     def __post_init__(self) -> None:
         if not is_usable(self.cells):
-            raise self.error(
-                int(mask(self.cells.is_valid()).argmax()),
-                "the cell holds a list or other compound value, not a number, date or label; "
-                "give each part its own column",
-            )
+            cause = "the cell holds a list or other compound value; give each part its own column"
+            raise self.error(int(mask(self.cells.is_valid()).argmax()), cause)
 
     def cell(self, row: int) -> str:
         """One cell, quoted for a message."""
@@ -128,14 +112,10 @@ def _text(cells: pa.Array, row: int) -> str:
     return (as_text(cells.slice(row, 1))[0].as_py() or "").strip()
 
 
-def is_number(cells: pa.Array) -> bool:
-    """Whether a column is stored as numbers."""
-    return pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
-
-
 def is_usable(cells: pa.Array) -> bool:
     """Whether each cell holds a single value."""
-    return is_number(cells) or cells.type in (TEXT, DATE, ZONED) or pa.types.is_duration(cells.type)
+    tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_duration
+    return cells.type in (TEXT, DATE, ZONED) or any(test(cells.type) for test in tests)
 
 
 def mask(flags: pa.Array) -> np.ndarray:

@@ -6,10 +6,10 @@ import zipfile
 from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
-from string import ascii_uppercase
 
 import numpy as np
-from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineSheet, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineWorkbook as Book
 
 from ntk2st.errors import InputError
 from ntk2st.tables.labels import fold_label
@@ -19,6 +19,7 @@ from ntk2st.tables.sample import Sample, blank, from_values, listing, quote, spe
 
 _CORNER = re.compile(rb'<dimension ref="\w+:([A-Z]+)(\d+)"')
 _PLACE = re.compile(rb'(<(?:row|c) (?:[^>]* )?r=")([A-Z]*)(\d+)')
+_EMPTY_ROWS = re.compile(rb'rows-repeated="\d{6,}(?="[^>]*>(<(?![^>]*value)[^>]*/>)*</table:t)')
 _GAP = 100  # Longer runs of empty rows are cut to this in a sheet that is nearly all empty.
 
 
@@ -27,7 +28,7 @@ def read_sheet(path: Path, wanted: str | None) -> Sample:
     name, notes = str(path), list[str]()
     try:
         # From the content, so that it says what the file is rather than its suffix.
-        sheet = _choose(name, CalamineWorkbook.from_filelike(_compact(path)), wanted, notes)
+        sheet = _choose(name, Book.from_filelike(io.BytesIO(_compact(path))), wanted, notes)
         check_size(name, sheet.height, sheet.width)
         grid = sheet.to_python(skip_empty_area=False)
     except BaseException as error:
@@ -44,32 +45,31 @@ def read_sheet(path: Path, wanted: str | None) -> Sample:
         from_values([None if cell == "" else cell for cell in cells])
         for cells in zip(*grid[start - 1 :], strict=True)
     ]
-    while names and not names[len(columns) - 1] and blank(columns[-1]).all():
-        columns.pop()
+    while names and not names[-1] and blank(columns[-1]).all():
+        del names[-1], columns[-1]
     lines = np.arange(start, len(grid) + 1)
-    sample = Sample(
-        name, names and names[: len(columns)], columns, lines, "row", separator="", notes=notes
-    )
+    sample = Sample(name, names, columns, lines, "row", separator="", notes=notes)
     trim_rows(sample)
     return sample
 
 
-def _compact(path: Path) -> io.BytesIO:
+def _compact(path: Path) -> bytes:
     """The workbook with stray far cells moved in, as the library holds every cell before them."""
-    if not zipfile.is_zipfile(path):
-        return io.BytesIO(path.read_bytes())
-    with zipfile.ZipFile(path) as book:
-        check_bytes(str(path), sum(member.file_size for member in book.infolist()))
-        if not (closed := dict(_closed_gaps(book))):
-            return io.BytesIO(path.read_bytes())
-        with zipfile.ZipFile(compact := io.BytesIO(), "w") as copy:
-            for name in book.namelist():
-                copy.writestr(name, closed.get(name) or book.read(name))
-    return io.BytesIO(compact.getvalue())
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as book:
+            check_bytes(str(path), sum(member.file_size for member in book.infolist()))
+            if closed := dict(_closed_gaps(book)):
+                with zipfile.ZipFile(compact := io.BytesIO(), "w") as copy:
+                    for name in book.namelist():
+                        copy.writestr(name, closed.get(name) or book.read(name))
+                return compact.getvalue()
+    return path.read_bytes()
 
 
 def _closed_gaps(book: zipfile.ZipFile) -> Iterator[tuple[str, bytes]]:
     for member in book.infolist():
+        if member.filename == "content.xml":  # OpenDocument counts its empty rows.
+            yield member.filename, _EMPTY_ROWS.sub(b'rows-repeated="%d' % _GAP, book.read(member))
         with book.open(member) as file:
             corner = _CORNER.search(file.read(4096))
         if corner and int(corner[2]) * 26 ** len(corner[1]) > max(10**7, 26 * member.file_size):
@@ -77,33 +77,22 @@ def _closed_gaps(book: zipfile.ZipFile) -> Iterator[tuple[str, bytes]]:
             rows, which = np.unique(np.array(pieces[3::4]).astype(int), return_inverse=True)
             pieces[3::4] = np.diff(rows, prepend=0).clip(max=_GAP).cumsum()[which].astype(bytes)
             used = sorted({b"", *pieces[2::4]}, key=lambda letters: (len(letters), letters))
-            free = (
-                "".join(s).encode() for n in range(4) for s in product(ascii_uppercase, repeat=n)
-            )
+            free = (bytes(s) for n in range(4) for s in product(range(65, 91), repeat=n))  # A to Z.
             pieces[2::4] = map(dict(zip(used, free, strict=False)).__getitem__, pieces[2::4])
             yield member.filename, b"".join(pieces)
 
 
-def _choose(
-    name: str, book: CalamineWorkbook, wanted: str | None, notes: list[str]
-) -> CalamineSheet:
+def _choose(name: str, book: Book, wanted: str | None, notes: list[str]) -> CalamineSheet:
     if wanted is not None and len(book.sheet_names) > 1:
         for title in book.sheet_names:
             if fold_label(title) == fold_label(wanted):
                 return book.get_sheet_by_name(title)
-        raise InputError(
-            f"{name} has no sheet {quote(wanted)}; give --sheet one of {listing(book.sheet_names)}"
-        )
-    titles = [
-        each.name
-        for each in book.sheets_metadata
-        if each.typ == SheetTypeEnum.WorkSheet and each.visible == SheetVisibleEnum.Visible
-    ]
-    for sheet in map(book.get_sheet_by_name, titles):
-        if sheet.height > MIN_ROWS:
-            break
-    else:
-        sheet = book.get_sheet_by_name(titles[0])
+        known = listing(book.sheet_names)
+        raise InputError(f"{name} has no sheet {quote(wanted)}; give --sheet one of {known}")
+    plain = SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible
+    titles = [each.name for each in book.sheets_metadata if (each.typ, each.visible) == plain]
+    tables = (sheet for sheet in map(book.get_sheet_by_name, titles) if sheet.height > MIN_ROWS)
+    sheet = next(tables, None) or book.get_sheet_by_name(titles[0])
     if len(titles) > 1:
         notes.append(f"{name}: read the sheet {quote(sheet.name)}; --sheet names another.")
     return sheet

@@ -61,6 +61,7 @@ def test_a_blank_last_column_is_kept(read):
         ("mass, kg\n-1.5\n2.05\n", "mass, kg"),
         ("Trial\n\nmass\n-1.5\n2.05\n", "mass"),
         ("Trial 3\nmass\n-1.5\n2.05\n", "mass"),
+        ("mass\n-1,5kg\n2,05kg\n", "mass"),
         ("mass;\n-1,5;\n2,05;\n", "mass"),
     ],
 )

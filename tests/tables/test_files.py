@@ -124,11 +124,17 @@ def test_a_sheet_may_mix_stored_values_with_text(tmp_path):
     assert_both(read_table(path, tmp_path / "y.csv"), expected, rows[0][1:])
 
 
-def test_an_opendocument_sheet(tmp_path):
+@pytest.mark.parametrize("far", [0, 1_048_000])
+def test_an_opendocument_sheet(tmp_path, far):
     rows = "".join(
         f'<table:table-row><table:table-cell office:value-type="float" office:value="{value}"/>'
         "</table:table-row>"
         for value in (1.5, 2)
+    )
+    rows += bool(far) * (
+        f'<table:table-row table:number-rows-repeated="{far}"><table:table-cell/></table:table-row>'
+        '<table:table-row><table:table-cell office:value-type="string"><text:p><text:s/></text:p>'
+        "</table:table-cell></table:table-row>"
     )
     with zipfile.ZipFile(path := tmp_path / "x.ods", "w") as book:
         book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")

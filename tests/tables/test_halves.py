@@ -7,7 +7,7 @@ import io
 import json
 
 import pandas as pd
-from hypothesis import event, given, settings
+from hypothesis import Phase, event, given, settings
 from hypothesis import strategies as st
 
 from ntk2st.errors import InputError
@@ -28,6 +28,7 @@ def spelled(values, *forms):
     return [values.map(form.format) for form in forms]
 
 
+MARKS = ["", "NA", "n/a", "?", "-", "None"]
 WHOLE = mostly(st.integers(1000, 999_999), st.integers(10**6, 10**8), st.integers(0, 999))
 REAL = mostly(st.integers(1001, 99_999), st.integers(-999, 999), st.just(1_234_500)).map(
     lambda n: n / 1000
@@ -61,7 +62,7 @@ def tables(draw):
     """The rows of a table in one locale, and whether each falls in the first half."""
     size = draw(st.integers(4, 30))
     numbers = [each.map(german) for each in NUMBERS] if draw(st.booleans()) else NUMBERS
-    missing = st.just(draw(st.sampled_from(["", "NA", "n/a", "?", "-", "None"])))
+    missing = st.just(draw(st.sampled_from(MARKS)))
     chosen = [draw(st.sampled_from(numbers + OTHERS))]
     chosen += draw(st.lists(st.sampled_from(numbers), max_size=2))
     columns = [
@@ -92,7 +93,7 @@ def save(stem, rows, form, encoding):
 ENCODINGS = st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 
 
-@settings(max_examples=60)
+@settings(phases=[Phase.generate])  # Shrinking through files would take minutes.
 @given(tables(), st.sampled_from([*",;\t|", "xlsx", "parquet", "jsonl"]), ENCODINGS, ENCODINGS)
 def test_two_halves_are_read_as_the_whole(tmp_path_factory, table, form, one, other):
     (rows, first), folder = table, tmp_path_factory.mktemp("halves")
@@ -109,5 +110,10 @@ def test_two_halves_are_read_as_the_whole(tmp_path_factory, table, form, one, ot
     # One file, split by a column where the halves meet.
     sided = [[f"{'ab'[index >= first]}", *row[1:]] for index, row in enumerate(rows)]
     whole = read_table(save(folder / "whole", sided, form, one), by="n")
-    assert cells(halves.frame.drop(columns="n")) == cells(whole.frame)
+    expected = cells(whole.frame)
+    if any("was read as missing" in note for note in halves.notes):
+        # Only "?" on one side and only blanks on the other is how two programs write, and is said.
+        event("marks joined")
+        expected = [[None if cell in MARKS else cell for cell in row] for row in expected]
+    assert cells(halves.frame.drop(columns="n")) == expected
     assert halves.offsets == whole.offsets

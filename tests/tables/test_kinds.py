@@ -184,7 +184,7 @@ def test_a_few_recurring_levels_stay_labels(column):
 
 def test_a_quantity_that_must_stay_labels_is_noted(read):
     table = read("v\n" + "".join(f"{n}.5kg\n{n}.5lb\n" for n in MANY))
-    assert "compared as labels, which hides a shift" in table.notes[0]
+    assert "compared as labels, hiding any shift" in table.notes[0]
 
 
 @pytest.mark.parametrize(

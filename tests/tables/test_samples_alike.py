@@ -54,7 +54,7 @@ def test_a_file_that_is_not_unicode_is_named_with_the_flag(read):
 
 
 def test_one_foreign_row_does_not_garble_the_rest(read):
-    with pytest.raises(InputError, match=r"x\.csv, line 4: this line is not UTF-8.*--encoding"):
+    with pytest.raises(InputError, match=r"x\.csv, line 4 is not UTF-8.*--encoding"):
         read(TOWNS.encode() + "Zürich,3\n".encode("cp1252"))
 
 
@@ -64,7 +64,7 @@ def test_one_foreign_row_does_not_garble_the_rest(read):
         ({"encoding": ["polish"]}, "'polish' is unknown"),
         ({"encoding": ["rot13"]}, "'rot13' is unknown"),
         ({"encoding": ["ascii"]}, r"x\.csv is not ascii text"),
-        ({"encoding": ["utf-8"] * 2, "by": "n"}, "given 2 times"),
+        ({"encoding": ["utf-8"] * 2, "by": "n"}, "at most once each, and there are 1"),
         ({"encoding": ["utf-8"], "suffix": ".xlsx"}, "is for text files"),
     ],
 )

@@ -1,7 +1,11 @@
-"""Numbers as people write them: decimal marks, thousands, signs, units, clock times and spans."""
+"""Numbers, spans and dates as people write them, under each decimal mark and order of the day.
+
+pandas takes nearly any text for a date or a span, so it sees only what has the shape of one.
+"""
 
 import re
 from contextlib import suppress
+from functools import lru_cache
 from math import isnan, nan
 
 import numpy as np
@@ -9,13 +13,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-MARKS = (".", ",")
+MARKS, ORDERS = (".", ","), ("dmy", "mdy")
+NO_DATE = np.datetime64("NaT", "us")
 SPAN = "seconds"  # The unit of clock times and spans.
-CLOCK = (
+
+_CLOCK = (
     r"(?P<hours>[0-9]{1,6})[:.](?P<minutes>[0-5][0-9])"
     r"(?:[:.](?P<seconds>[0-5][0-9](?:[.,][0-9]+)?))?\s?(?P<half>[AaPp]\.?[Mm]\b\.?)?"
 )
-
 _GAPS = "'’ \u00a0\u2009\u202f"  # Stand between thousands under either mark.
 _CURRENCIES = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "JPY": "¥"}
 _MONEY = r"(?:US|R|A|C)?\$|[€£¥₹]|USD|EUR|GBP|CHF|JPY"
@@ -32,14 +37,13 @@ _DRESSED, _PATTERNED = (
         (r"[^\d+(.,-]\D{0,30}?", "-", r"[^\d\s.,:)@_-].{0,30}?"),
     )
 )
-_NOTHING = re.compile(rf"({_MONEY})\s*-|-\s*({_MONEY})")  # How accountants write 0.
 _SIGNS = {"": 1, "+": 1, "-": -1, "()": -1}
 _POWERS = {"k": 3, "m": 6, "mn": 6, "b": 9, "bn": 9}
-_CLOCKED = re.compile(rf"(?:(?P<days>-?[0-9]{{1,6}}) days?,? \+?)?(?P<minus>-)?{CLOCK}")
+_CLOCKED = re.compile(rf"(?:(?P<days>-?[0-9]{{1,6}}) days?,? \+?)?(?P<minus>-)?{_CLOCK}")
 _AMOUNT = r"(\d+(?:\.\d+)?) ?(w(?:eek)?|d(?:ay)?|h(?:our|r)?|ms|m(?:in|inute)?|s(?:ec|econd)?)s?"
 # Left to itself, pandas takes the metres of 5m and the month of P1M for minutes.
-_SPAN = re.compile(rf"(?![-\d. ]+[mw]$|-?p[^t]*m)-?(?:p?t?{_AMOUNT},? ?)+")
-_PANDAS_UNITS = {"w": "W", "d": "D", "m": "min"}
+_SPAN = re.compile(rf"(?![-\d. ]+[mw]$|-?p[^t]*m)-?(?:p?t?{_AMOUNT},? ?){{1,6}}")
+_PANDAS_UNITS = {"w": "W", "week": "W", "d": "D", "day": "D", "ms": "ms"}
 _GRAMMARS = {
     mark: re.compile(
         rf"^[-+]?(?:(?:[0-9]+(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?|(?i:inf|infinity)"
@@ -48,6 +52,30 @@ _GRAMMARS = {
     for mark, other in (MARKS, MARKS[::-1])
 }
 _TO_PYTHON = {".": str.maketrans("", "", "," + _GAPS), ",": str.maketrans(",", ".", "." + _GAPS)}
+
+_MONTH = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_NAME = rf"(?:{_MONTH})(?:r?uary|ch|il|e|y|ust|t|t?ember|ober)?\.?"
+_DAY, _YEAR = r"\d\d?(?:st|nd|rd|th|\.)?", r"(?:\d{4}|\d\d)"
+_SHAPE = (
+    rf"{_NAME} +\d\d?(?= \d\d:.* \d{{4}}$)|"  # The year comes last in what `date` prints.
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?|[12]\d{3}-[01]\d"
+    rf"|\d\d?[-/]\d\d?[-/]{_YEAR}|\d\d?\. ?\d\d?\. ?\d{{4}}"
+    r"|\d\d\.\d\d\.\d\d"  # Stricter, or the version 1.2.10 would be a date.
+    rf"|{_DAY}[-/ ]?{_NAME},?[-/ ]?{_YEAR}|{_NAME}[-/ ] ?{_DAY}(?:, ?|[-/ ]){_YEAR}"
+    rf"|\d{{4}}[-/ ]{_NAME}[-/ ]\d\d?|{_NAME}[-/ ]\d{{4}}"
+)
+_MOMENT = re.compile(
+    rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?(?P<day>{_SHAPE})"
+    rf"(?:(?:[t:_]|,? +(?:at |- )?){_CLOCK}"
+    r" ?(?P<zone>[a-z]{1,5}|[a-z]+/[a-z_/-]+)??(?:(?P<ahead>[-+][01]?\d):?(?P<past>[0-5]\d)?)?"
+    r"(?: \(?[a-z]{3,5}\)?| ?\[[\w/]+\])??(?P<year> \d{4})?)?",
+    re.ASCII | re.IGNORECASE,
+)
+# Hours ahead of UTC. Other abbreviations, such as IST and CST, stand for several zones.
+_ZONES: dict[str, float] = {"Z": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "BST": 1, "CET": 1}
+_ZONES |= {"CEST": 2, "EET": 2, "EEST": 3, "JST": 9, "AEST": 10, "AEDT": 11}
+_ZONES |= {"EDT": -4, "EST": -5, "CDT": -5, "MDT": -6, "MST": -7, "PDT": -7, "PST": -8}
+_NEVER = int(NO_DATE.view(np.int64))
 
 
 def read_number(cell: str) -> tuple[float, float, str]:
@@ -58,17 +86,14 @@ def read_number(cell: str) -> tuple[float, float, str]:
         ((1234.0, 1.234, ''), (nan, -0.5, '€'), (0.125, nan, '%'))
     """
     if ":" in cell and (clock := _CLOCKED.fullmatch(cell)):
-        total = int(clock["days"] or 0) * 86_400 + seconds(clock) * (-1 if clock["minus"] else 1)
+        total = int(clock["days"] or 0) * 86_400 + _seconds(clock) * (-1 if clock["minus"] else 1)
         return total, total, SPAN
     cell = cell.replace("−", "-").replace("–", "-")
     if found := _DRESSED.fullmatch(cell):
         unit = found["before"] or found["after"] or ""
         return _by_mark(found, unit, -2 * (unit == "%"))
-    return (
-        read_number(f"{zero[1] or zero[2]}0")
-        if (zero := _NOTHING.fullmatch(cell))
-        else (nan, nan, "")
-    )
+    zero = re.fullmatch(rf"({_MONEY})\s*-|-\s*({_MONEY})", cell) if "-" in cell else None
+    return read_number(f"{zero[1] or zero[2]}0") if zero else (nan, nan, "")  # As accountants do.
 
 
 def read_span(cell: str) -> tuple[float, float, str]:
@@ -76,9 +101,7 @@ def read_span(cell: str) -> tuple[float, float, str]:
     if re.fullmatch(r"([01]?\d|2[0-3])\.\d\d\.\d\d", cell):
         return read_number(cell.replace(".", ":"))
     if amounts := _SPAN.fullmatch(cell.lower()) and re.findall(_AMOUNT, cell.lower()):
-        spelled = " ".join(
-            n + (u if u == "ms" else _PANDAS_UNITS.get(u[0], u[0])) for n, u in amounts
-        )
+        spelled = " ".join(n + _PANDAS_UNITS.get(u, u[0].replace("m", "min")) for n, u in amounts)
         with suppress(ValueError, OverflowError):
             total = pd.Timedelta("-" * (cell[0] == "-") + spelled) / pd.Timedelta(seconds=1)
             return total, total, SPAN
@@ -92,12 +115,12 @@ def read_patterned(cell: str) -> tuple[float, float, str]:
         >>> read_patterned("$5.1K"), read_patterned("12,5kg"), read_patterned("A12")
         ((5100.0, nan, '$'), (nan, 12.5, 'kg'), (nan, nan, ''))
     """
-    if is_numeral(cell) or not (found := _PATTERNED.fullmatch(cell.replace("−", "-"))):
+    if is_value(cell) or not (found := _PATTERNED.fullmatch(cell.replace("−", "-"))):
         return read_number(cell)
     before, digits, after = found["before"] or "", found["digits"], found["after"] or ""
     is_money = re.search(_MONEY, cell) or re.search(r"\d[.,]\d\d$", digits)
     glued = re.search(r"[^\W\d][-.]?$|#$", cell[: found.start("digits")])
-    if re.match(r"0\d", digits) or (glued and not is_money):
+    if re.match(r"0\d", digits) or (glued and not is_money) or (digits == "-" and len(cell) > 6):
         return nan, nan, ""
     size, _, rest = after.partition(" ")
     is_short = re.search(r"\d([kKM]|bn)\b|[.,]\d+B\b", cell) or re.search(_MONEY, cell)
@@ -109,29 +132,25 @@ def read_patterned(cell: str) -> tuple[float, float, str]:
 def _by_mark(found: re.Match[str], unit: str, power: int) -> tuple[float, float, str]:
     sign = _SIGNS.get(found["lead"] + found["sign"] + found["tail"], nan)
     digits, values = "0" if found["digits"] == "-" else found["digits"], [nan, nan]
+    exponent = f"e{power}" if power else ""  # 12.3 / 100 would not give the float that 0.123 gives.
     for index, mark in enumerate(MARKS):
         if _GRAMMARS[mark].match(digits):
-            # An exponent, where dividing 12.3 by 100 would not give the float that 0.123 gives.
             with suppress(ValueError):
-                values[index] = float(
-                    digits.translate(_TO_PYTHON[mark]) + f"e{power}" * bool(power)
-                )
+                values[index] = float(digits.translate(_TO_PYTHON[mark]) + exponent)
     return sign * values[0], sign * values[1], _CURRENCIES.get(unit, unit)
 
 
-def is_numeral(cell: str) -> bool:
-    """Whether a stripped cell spells a number under some decimal mark."""
-    return not all(map(isnan, read_number(cell)[:2]))
+def is_value(cell: str) -> bool:
+    """Whether a stripped cell spells a number under some decimal mark, or has a date's shape."""
+    return not all(map(isnan, read_number(cell)[:2])) or bool(_MOMENT.fullmatch(cell))
 
 
-def seconds(clock: re.Match[str]) -> float:
-    """The seconds since midnight in a match of `CLOCK`."""
+def _seconds(clock: re.Match[str]) -> float:
     hours = int(clock["hours"])
     if clock["half"]:
         hours = hours % 12 + 12 * (clock["half"][0] in "Pp")
-    return (hours * 60 + int(clock["minutes"])) * 60 + float(
-        (clock["seconds"] or "0").replace(",", ".")
-    )
+    seconds = float((clock["seconds"] or "0").replace(",", "."))
+    return (hours * 60 + int(clock["minutes"])) * 60 + seconds
 
 
 def read_bare_numbers(text: pa.Array) -> dict[str, np.ndarray]:
@@ -155,3 +174,39 @@ def _cast(text: pa.Array, mark: str, held: list[str]) -> np.ndarray:
     if mark == ",":
         text = pc.replace_substring(text, ",", ".")
     return text.cast(pa.float64()).to_numpy(zero_copy_only=False)
+
+
+def read_date(cell: str) -> tuple[int, int, str]:
+    """A stripped cell's microseconds since 1970 under each order, or NaT's, and its zone.
+
+    The zone is ``"UTC"`` if the time could be taken there, and otherwise as written.
+    """
+    if not (found := _MOMENT.fullmatch(cell)):
+        return _NEVER, _NEVER, ""
+    text, zone = (found["day"] + (found["year"] or "")).lower(), found["zone"] or ""
+    time, ahead = _seconds(found) if found["hours"] else 0, _ZONES.get(zone.upper())
+    if hours := found["ahead"]:
+        ahead = int(hours) + int(hours[0] + (found["past"] or "0")) / 60
+    shift = round(time * 1e6) - round((ahead or 0) * 3.6e9)
+    times = [day + shift if (day := _midnight(text, o)) != _NEVER else day for o in ORDERS]
+    if ahead is None and "/" in zone:
+        with suppress(KeyError, ValueError):
+            local = pd.DatetimeIndex(np.array(times).view(NO_DATE.dtype))
+            times, ahead = local.tz_localize(zone, [True] * 2, "shift_forward").asi8.tolist(), 0
+    return times[0], times[1], zone if ahead is None else "UTC"
+
+
+@lru_cache(maxsize=1 << 16)
+def _midnight(text: str, order: str) -> int:
+    words = re.findall(rf"\d+|{_NAME}", text)
+    if len(words[0]) != 4 or not words[0].isdecimal():
+        *words, year = words
+        if len(year) == 2:  # As POSIX has it. The century that pandas takes moves with today.
+            year = ("19" if year >= "69" else "20") + year
+        # The year is put first, since pandas would swap day and month where it saw fit.
+        swapped = words[-1][0].isalpha() or (order == "dmy" and words[0].isdecimal())
+        words = [year, *(words[::-1] if swapped else words)]
+    with suppress(ValueError):
+        day = pd.Timestamp("-".join(w[:3] if w[0].isalpha() else w.zfill(2) for w in words))
+        return int(day.as_unit("us").asm8.view(np.int64))
+    return _NEVER
