@@ -83,9 +83,9 @@ def _as_rows(sample: Any, name: str) -> np.ndarray:
 
 
 def _is_whole(cells: np.ndarray) -> bool:
-    """Whether the cells are stored as integers, which may have more digits than a float."""
+    """Whether cells are stored as integers, which may have more digits than a float."""
     if cells.dtype == object:
-        return all(isinstance(cell, int | np.integer) for cell in cells.flat)
+        return any(isinstance(cell, int | np.integer) for cell in cells.flat)
     return cells.dtype.kind in "iu"
 
 
@@ -106,6 +106,8 @@ def _as_array(sample: Any, name: str) -> np.ndarray:
     if cells.ndim == 0:
         kind = type(sample).__name__
         raise TypeError(f"{name} must be an array, tensor, list or data frame, got {kind}")
+    if isinstance(sample, list | tuple) and cells.dtype == float and (abs(cells) > 2**53).any():
+        return np.array(sample, object)  # Beside a float, long whole numbers were rounded.
     return cells
 
 

@@ -19,6 +19,7 @@ Kind: TypeAlias = Literal["number", "date", "category"]
 Values: TypeAlias = np.ndarray | pd.Categorical
 
 _FEW = 20  # So many distinct values can be compared as labels with little loss.
+_NOUN = re.compile(r"[A-Z][a-z]+")
 _FLOATS = {pa.float32(), pa.float64()}
 
 
@@ -106,13 +107,15 @@ def _as_quantities(column: list[Reading], notes: list[str], forced: bool) -> lis
             continue
         bare = beside_bare and not any(r.kind == "date" and not len(r.words) for r in column)
         one_unit = len(units) == 1 or (bare and len(units) == 2 and "" in units)
-        pure = all(len(reading.units) <= 1 for reading in found)
+        # A few patterned cells among bare numbers, such as "about 12", are slips.
+        most = 2 * sum(len(reading.words) for reading in column) > len(values)
+        pure = most or all(len(reading.units) <= 1 for reading in found)
         if not n_words and one_unit and pure and re.search(r"^$|[^-+<>~*?]", unit):
             read_as = SPAN if unit == SPAN else "numbers"
             notes.append(f"Column {quote(part.name)} was read as {read_as}: {part.cell(row)}.")
             return found
-        nearly |= distinct > _FEW and 10 * n_words < len(values) and len(units) <= 5
-    if nearly and not any(reading.values for reading in column):
+        nearly |= most and distinct > _FEW and 10 * n_words < len(values) and len(units) <= 5
+    if nearly:
         cause = f"not all its cells have the form of {part.cell(row)}"
         notes.append(f"Column {quote(part.name)} is compared as labels, hiding any shift: {cause}.")
     return None
@@ -124,7 +127,8 @@ def _are_labels(values: np.ndarray, distinct: int, unit: str, quoted: str) -> bo
     if (few and recur) or (values % 1).any() or re.search(r"\d[.,]\d", quoted):
         return few and recur
     if quoted[1].isalpha() and unit != SPAN:  # A currency has at most three letters.
-        return (recur or np.ptp(values) < 1.25 * distinct) and (few or len(unit) > 3)
+        counts = recur or np.ptp(values) < 1.25 * distinct
+        return (counts and few) or (len(unit) > 3 and (counts or bool(_NOUN.fullmatch(unit))))
     return few and bool(re.fullmatch(r"'\d+[A-Za-z]'", quoted))
 
 

@@ -119,8 +119,12 @@ def read_patterned(cell: str) -> tuple[float, float, str]:
         return read_number(cell)
     before, digits, after = found["before"] or "", found["digits"], found["after"] or ""
     is_money = re.search(_MONEY, cell) or re.search(r"\d[.,]\d\d$", digits)
-    glued = re.search(r"[^\W\d][-.]?$|#$", cell[: found.start("digits")])
-    if re.match(r"0\d", digits) or (glued and not is_money) or (digits == "-" and len(cell) > 6):
+    glued = re.search(r"[^\W\d][-.]?$|[#/]$", cell[: found.start("digits")])
+    if (
+        re.match(r"0\d|.*\.$", digits)
+        or (glued and not is_money)
+        or (digits == "-" and len(cell) > 6)
+    ):
         return nan, nan, ""
     size, _, rest = after.partition(" ")
     is_short = re.search(r"\d([kKM]|bn)\b|[.,]\d+B\b", cell) or re.search(_MONEY, cell)

@@ -163,6 +163,7 @@ def test_one_pattern_around_a_number_is_that_number(column, form, unit):
         (["296 days", "1 day"], ["296", "1"], [296, 1]),
         (["$ -", "$ (1,234.50)"], ["0", "-1234.5"], [0, -1234.5]),
         (["$950", "$5.1K", "$1.2M"], ["950", "5100", "1200000"], [950, 5100, 1_200_000]),
+        (["12.5kg", "0", "3kg"], ["12.5kg", "0kg", "3kg"], [12.5, 0, 3]),
         (["12.5kg", "3kg"], ["12.5 kg", "3 kg"], [12.5, 3]),
     ],
 )
@@ -171,7 +172,19 @@ def test_quantities_agree_with_their_like(column, x, y, values):
 
 
 @pytest.mark.parametrize(
-    "form", ["A{}", "ID-{}", "user_{}", "Store {}", "#{}", "{}@a.org", "v1.{}"]
+    "form",
+    [
+        "A{}",
+        "ID-{}",
+        "user_{}",
+        "Store {}",
+        "#{}",
+        "{}@a.org",
+        "v1.{}",
+        "{}.jpg",
+        "a.org/{}",
+        "Room {}0",
+    ],
 )
 def test_codes_stay_labels(column, form):
     labels = list(map(form.format, MANY))

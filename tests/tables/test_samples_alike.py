@@ -192,6 +192,11 @@ def test_long_whole_numbers_keep_their_differences(make):
     assert "distance from 700,000,000,000,000,000" in table.notes[0]
 
 
+def test_long_whole_numbers_survive_in_lists_beside_floats():
+    rows = [[BIG + 1, 0.5], [BIG + 2, 1.5]]
+    assert_both(as_table(rows, rows), [[1, 0.5], [2, 1.5]], "01")
+
+
 def test_a_shift_in_long_whole_numbers_is_found():
     assert two_sample_test(BIG + np.arange(30), BIG + np.arange(30, 60)).reject
 
