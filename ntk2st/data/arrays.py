@@ -95,6 +95,7 @@ def _as_array(sample: Any, name: str) -> np.ndarray:
         sample = sample.toarray() if issparse(sample) else sample.to_dense()
     if isinstance(sample, Tensor):
         sample = sample.detach().cpu().resolve_conj()
+        sample = sample.cdouble() if sample.is_complex() else sample
         if sample.is_floating_point() and sample.dtype != torch.float32:
             sample = sample.double()
     elif np.ma.is_masked(sample):

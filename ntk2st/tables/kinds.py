@@ -111,8 +111,8 @@ def _as_quantities(column: list[Reading], notes: list[str], forced: bool) -> lis
         most = 2 * sum(len(reading.words) for reading in column) > len(values)
         pure = most or all(len(reading.units) <= 1 for reading in found)
         if not n_words and one_unit and pure and re.search(r"^$|[^-+<>~*?]", unit):
-            read_as = SPAN if unit == SPAN else "numbers"
-            notes.append(f"Column {quote(part.name)} was read as {read_as}: {part.cell(row)}.")
+            read_as = f"read as {SPAN if unit == SPAN else 'numbers'}"
+            notes.append(f"Column {quote(part.name)}: cells like {part.cell(row)} were {read_as}.")
             return found
         nearly |= most and distinct > _FEW and 10 * n_words < len(values) and len(units) <= 5
     if nearly:
