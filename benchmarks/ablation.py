@@ -10,34 +10,20 @@ from numpy.random import Generator
 from problems import Problem
 from repeats import repeat
 
-from ntk2st.data.arrays import as_table
-from ntk2st.data.pooled import Pooled
-from ntk2st.methods.auto import trained_share, untrained_parts
-from ntk2st.methods.fusion import fuse
-from ntk2st.methods.sequential import sequential
-from ntk2st.methods.units import Units
-from ntk2st.seeding import Seed
-from ntk2st.stats import PermutationTest
-
-TEST = PermutationTest(n_permutations=399)
+from ntk2st import two_sample_test
+from ntk2st.methods import Auto
 
 
 def pvalues(problem: Problem, rng: Generator) -> dict[str, float]:
     """By the part that is left out."""
-    table, seed = as_table(*problem(rng)), Seed(int(rng.integers(2**31)))
-    pooled = Pooled.of(table, seed)
-    units = Units(pooled, seed.generator("permutations"))
-    parts = untrained_parts(pooled, units)
-    untrained = {
-        out: fuse(
-            {name: parts[name] for name in parts if name != out}, units, TEST.n_permutations
-        ).pvalue
-        for out in ("nothing", *parts)
+    samples, seed, parts = problem(rng), int(rng.integers(2**31)), Auto().parts
+    methods = {
+        out: Auto(parts=[part for part in parts if part != out]) for out in ("nothing", *parts)
     }
-    share = trained_share(pooled, TEST)
-    trained = sequential(pooled, TEST, seed).pvalue / share if share else 1.0
-    combined = {out: min(p / (1 - share), trained) for out, p in untrained.items()}
-    return {**combined, "sequential": untrained["nothing"]}
+    return {
+        out: two_sample_test(*samples, method=method, n_permutations=399, seed=seed).pvalue
+        for out, method in methods.items()
+    }
 
 
 def main() -> None:

@@ -20,7 +20,7 @@ def ours(method: str, x: np.ndarray, y: np.ndarray, rng: Generator) -> float:
     return ntk2st.two_sample_test(x, y, method=method, seed=int(rng.integers(2**31))).pvalue
 
 
-METHODS = ("auto", "spectral", "sequential", "split")
+METHODS = ("auto", "spectral", "sequential", "split", "mmd")
 TESTS: dict[str, Test] = {**{name: partial(ours, name) for name in METHODS}, **PEERS}
 FAMILIES = {"field": {name: problem for name, (problem, _) in FIELD.items()}, "wider": WIDER}
 

@@ -6,7 +6,8 @@ from numpy.random import Generator
 from scipy.stats import ks_2samp
 from sklearn.ensemble import HistGradientBoostingRegressor
 
-from ntk2st.stats import PermutationTest, pvalue
+from ntk2st.methods.permutations import PermutationTest
+from ntk2st.stats import pvalue
 
 
 def mmd_fuse(x: np.ndarray, y: np.ndarray, rng: Generator) -> float:

@@ -26,12 +26,12 @@ def repeat(
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(f"{path}.lock", timeout=0), path.open("a", buffering=1) as file:
-            for index in range(len(path.read_text().splitlines()), count):
+            for index in range(len(path.read_text("utf-8").splitlines()), count):
                 outcome = measure(np.random.default_rng([zlib.crc32(case.encode()), index]))
                 print(json.dumps(outcome), file=file)
     except Timeout:
         pass
-    return [json.loads(line) for line in path.read_text().splitlines()[:count]]
+    return [json.loads(line) for line in path.read_text("utf-8").splitlines()[:count]]
 
 
 def markdown(table: pd.DataFrame, spec: str) -> str:

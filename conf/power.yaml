@@ -4,6 +4,7 @@ defaults:
   - protocol
   - _self_
   - data: mixture
+  - method: split
   - model: mlp
   - optimizer: sgd
   - callbacks: none
@@ -17,7 +18,7 @@ defaults:
 power:
   replicates: 1000
   level: false  # also measure the rejection rate under the null
-  method: split  # the configured network; any other method runs with its own defaults
+  method: split  # short for method= with that method's defaults
   epochs: null  # when to test, fractions too; by default after each of trainer.max_epochs
 
   # The grid. Each axis takes a list.
@@ -28,6 +29,7 @@ power:
   dims: null
   effects: null
   lrs: null
+  grid: {}  # any other option of the data or the method, as in +power.grid.n_train=[50,200]
 
   target: 0.8  # with sizes: the power to find the rows for
   epsilon: null  # for crossing times; by default the last test's typical threshold

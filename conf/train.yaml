@@ -3,6 +3,7 @@ defaults:
   - protocol
   - _self_
   - data: mixture
+  - method: split
   - model: mlp
   - optimizer: sgd
   - callbacks: default

@@ -1,43 +1,32 @@
 """The one-call test."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
-from operator import attrgetter
 from typing import Any
 
+import torch
 from torch import nn
 
 from ntk2st.cautions import cautions
 from ntk2st.data.arrays import as_table
-from ntk2st.data.matching import matchings
 from ntk2st.data.pooled import Pooled
-from ntk2st.errors import InputError, check_choice
+from ntk2st.errors import InputError
 from ntk2st.explanation import explain
-from ntk2st.methods.auto import auto
-from ntk2st.methods.sequential import sequential
-from ntk2st.methods.spectral import network_kernel, spectral
-from ntk2st.methods.split import split
-from ntk2st.methods.verdict import Verdict
-from ntk2st.networks.isolation import isolated
-from ntk2st.result import Explanation, TwoSampleResult
+from ntk2st.methods import Method, Spectral
+from ntk2st.methods.base import as_method
+from ntk2st.methods.permutations import PermutationTest, least_sure, permutations_for
+from ntk2st.networks.isolation import as_device, isolated
+from ntk2st.result import TwoSampleResult
 from ntk2st.seeding import Seed
-from ntk2st.stats import PermutationTest, permutations_for
 from ntk2st.tables import Table
-
-Method = Callable[[Pooled, PermutationTest, Seed], Verdict]
-METHODS: dict[str, Method] = {
-    "auto": auto,
-    "split": split,
-    "spectral": spectral,
-    "sequential": sequential,
-}
 
 
 def two_sample_test(
     x: Any,
     y: Any,
     *,
-    method: str = "auto",
+    method: Method | str = "auto",
     alpha: float = 0.05,
     n_permutations: int | None = None,
     alternative: str = "greater",
@@ -45,6 +34,7 @@ def two_sample_test(
     ignore: Iterable[str] = (),
     group: str | None = None,
     network: nn.Module | None = None,
+    device: torch.device | str = "cpu",
 ) -> TwoSampleResult:
     """Test whether two samples come from the same distribution.
 
@@ -56,9 +46,10 @@ def two_sample_test(
             missing values. An array, tensor or list holds finite numbers: 1-D for one column,
             and ``(n, channels, height, width)`` for images.
         y: The other sample. The columns of two data frames are matched by name.
-        method: ``"spectral"`` uses the kernel of an untrained network on all the rows.
-            ``"split"`` trains on half of them and tests the rest. ``"sequential"`` tests each
-            block of rows and then trains on it. ``"auto"`` combines the most powerful parts.
+        method: An object of `ntk2st.methods`, or its name for its defaults. ``"spectral"`` uses
+            the kernel of an untrained network on all the rows. ``"split"`` trains on half of them
+            and tests the rest. ``"sequential"`` tests each block of rows and then trains on it.
+            ``"auto"`` combines the most powerful parts, and ``"mmd"`` is the usual baseline.
         alpha: The level of the test.
         n_permutations: Relabellings to draw; the smallest p-value is 1/(n_permutations + 1).
             By default 999, or 10/alpha − 1 if that is more.
@@ -67,8 +58,8 @@ def two_sample_test(
         seed: Fixes the split, the weights and the permutations. Choose it before you look.
         ignore: Columns to leave out, such as an ID.
         group: A column whose value says which rows belong together, such as a patient.
-        network: For ``"spectral"``, a module whose kernel replaces the infinite-width one. It gets
-            the rows unscaled, and must never have seen which sample they are in.
+        network: With ``method="spectral"``, short for ``Spectral(network=network)``.
+        device: Where to compute.
 
     Raises:
         ValueError: A value is unusable, the columns do not match, a sample has fewer than two
@@ -81,46 +72,35 @@ def two_sample_test(
         >>> two_sample_test(x, y + 1).reject
         True
     """
-    check_choice("method", method, METHODS)
+    method, device = as_method(method), as_device(device)
     if n_permutations is None:
         n_permutations = permutations_for(alpha)
     test, streams = PermutationTest(alpha, n_permutations, alternative), Seed(seed)
-    if network is not None and method != "spectral":
-        raise InputError(f'network needs method="spectral"; {method!r} has a network of its own')
-    return compare(as_table(x, y, ignore, group), method, test, streams, network)
+    if network is not None:
+        if not isinstance(method, Spectral) or method.network is not None:
+            raise InputError(
+                f'network needs method="spectral"; {method.name!r} has a network of its own. '
+                "To train yours, pass method=ntk2st.methods.Split(network=...)"
+            )
+        method = replace(method, network=network)
+    return compare(as_table(x, y, ignore, group), method, test, streams, device)
 
 
+@isolated()
 def compare(
-    table: Table, method: str, test: PermutationTest, seed: Seed, network: nn.Module | None = None
+    table: Table,
+    method: Method,
+    test: PermutationTest,
+    seed: Seed,
+    device: torch.device | str = "cpu",
+    cautious: bool = True,
 ) -> TwoSampleResult:
-    """`two_sample_test` for samples that have been read already."""
-
-    def run(pooled: Pooled) -> Verdict:
-        if network is None:
-            return METHODS[method](pooled, test, seed)
-        return spectral(pooled, test, seed, network_kernel(network, table, pooled))
-
-    with isolated():
-        tested = matchings(Pooled.of(table, seed), seed)
-        verdicts = [run(pooled) for pooled in tested]
-    verdict, floor = max(verdicts, key=attrgetter("pvalue")), max(each.floor for each in verdicts)
-    unreached = test.out_of_reach(floor, verdict.pvalue)
-    return TwoSampleResult(
-        method=method,
-        statistic=verdict.statistic,
-        pvalue=verdict.pvalue,
-        alpha=float(test.alpha),
-        n_x=table.n_x,
-        n_y=table.n_y,
-        seed=int(seed.value),
-        null_distribution=verdict.null.numpy(),
-        part=verdict.part,
-        warnings=(*unreached, *cautions(table), *table.notes),
-        _explain=partial(_explained, tested[-1], table.n_x, seed),
-        can_reject=not unreached,
+    """`two_sample_test` for samples that have been read; ``cautious`` looks for telltale rows."""
+    tested = Pooled.of(table, seed, device).matched(seed.generator("matching"))
+    verdict = least_sure([method(pooled, test, seed) for pooled in tested])
+    result = test.result(verdict, method.name, table.n_x, table.n_y, seed)
+    return replace(
+        result,
+        warnings=(*result.warnings, *(cautions(table) if cautious else ()), *table.notes),
+        _explain=partial(explain, tested[-1], table.n_x, seed),
     )
-
-
-def _explained(pooled: Pooled, n_x: int, seed: Seed) -> Explanation:
-    with isolated():
-        return explain(pooled, n_x, seed)

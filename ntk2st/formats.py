@@ -47,8 +47,15 @@ class Format:
         return record
 
 
+def _rename_compression(checkpoint: Record) -> Record:
+    """Version 1 calls the compression of a column's tails its taming."""
+    if scaling := checkpoint["scaling"]:
+        scaling["compression"] = scaling.pop("taming")
+    return checkpoint
+
+
 RUN_FOLDER = Format("run folder")  # config.yaml, which speaks for the CSV files too.
 RESULT = Format("result")
-CHECKPOINT = Format("checkpoint")
+CHECKPOINT = Format("checkpoint", (_rename_compression,))
 ANALYSIS = Format("analysis")
 STUDY = Format("study result")

@@ -115,7 +115,11 @@ class TwoSampleResult:
     def __repr__(self) -> str:
         relation = "<=" if self.reject else ">"
         caveat = "" if self.reject else " That does not show the distributions are the same."
-        found = f"found by {PARTS[self.part]}, " if self.reject and self.method == "auto" else ""
+        found = (
+            f"found by {PARTS.get(self.part, self.part)}, "
+            if self.reject and self.method == "auto"
+            else ""
+        )
         return (
             f"{self.verdict}{caveat}\n"
             f"  p-value    {self.pvalue:.4g} {relation} alpha {self.alpha:g}\n"
@@ -149,9 +153,17 @@ def to_record(result: TwoSampleResult) -> dict[str, Any]:
         "reject": result.reject,
         "can_reject": result.can_reject,
         **{name: getattr(result, name) for name in _STORED},
+        "part": result.part,
         "warnings": list(result.warnings),
         "null_distribution": result.null_distribution.tolist(),
     }
+
+
+def summary_of(result: TwoSampleResult) -> dict[str, Any]:
+    """The result for a dashboard."""
+    summary = to_record(result) | {"verdict": result.verdict}
+    del summary["null_distribution"]
+    return summary
 
 
 def from_record(record: dict[str, Any]) -> TwoSampleResult:
@@ -160,4 +172,5 @@ def from_record(record: dict[str, Any]) -> TwoSampleResult:
     null = np.array(record["null_distribution"], dtype=float)
     stored = {name: record[name] for name in _STORED}
     stored["can_reject"] = record.get("can_reject", 1 / (len(null) + 1) <= record["alpha"])
+    stored["part"] = record.get("part", "split")
     return TwoSampleResult(**stored, null_distribution=null, warnings=tuple(record["warnings"]))

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -68,3 +69,9 @@ def reading(path: Path) -> Iterator[None]:
     except Exception as error:
         cause = (str(error).splitlines() or [""])[0][:200]
         raise InputError(f"cannot read {path} ({type(error).__name__}: {cause})") from None
+
+
+def method_files() -> dict[str, Path]:
+    """The file of each method in ``conf/method``, by its name."""
+    folder = Path(str(files("ntk2st.conf") / "method"))
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}

@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from ntk2st import two_sample_test
-from ntk2st.api import METHODS
 from tests.helpers import python
+from tests.methods.helpers import METHODS
 
 
 @pytest.fixture

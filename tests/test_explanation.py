@@ -7,13 +7,13 @@ from scipy.stats import norm
 from sklearn.metrics import roc_auc_score
 
 from ntk2st import two_sample_test
-from ntk2st.data.pooled import Pooled
+from ntk2st.data.design import Design
 from ntk2st.explanation.effect import effect_size
 
 
 def effect(x, y, each=1):
     order = np.arange(len(x) + len(y))
-    return effect_size(np.r_[x, y], Pooled(order, order < len(x), order // each, order))
+    return effect_size(np.r_[x, y], Design(order < len(x), order // each))
 
 
 scores = st.lists(st.integers(0, 5), min_size=5, max_size=20)
@@ -39,7 +39,7 @@ def test_the_interval_counts_each_group_once():
     for _ in range(300):
         groups = np.arange(80).repeat(np.ceil(rng.lognormal(1, 1.5, 80)).astype(int))
         scores = rng.normal(size=80)[groups] + (groups < 40)
-        _, low, high = effect_size(scores, Pooled(groups, groups < 40, groups, groups))
+        _, low, high = effect_size(scores, Design(groups < 40, groups))
         covered += low <= norm.cdf(1 / 2**0.5) <= high
     assert covered >= 276
 

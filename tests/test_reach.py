@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 from ntk2st import power_study, two_sample_test
-from ntk2st.api import METHODS
 from ntk2st.cli import main
 from ntk2st.data import Mean
 from tests.helpers import SMALL, result
+from tests.methods.helpers import METHODS
 
 pytestmark = pytest.mark.usefixtures("undrawn")
 CLEAR = (*SMALL, "data=mean", "data.effect=3", "callbacks=none")

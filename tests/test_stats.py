@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ntk2st import stats
-from ntk2st.stats import PermutationTest
+from ntk2st.methods.permutations import PermutationTest
+from ntk2st.methods.units import relabellings
 from tests import oracles
 
 tenths = st.lists(st.integers(-9, 9).map(lambda k: k / 10), min_size=1, max_size=5)
@@ -88,7 +89,7 @@ def test_an_empty_side_is_refused():
 def test_each_permuted_statistic_equals_a_recomputation():
     scores = np.random.default_rng(1).normal(size=15)
     null = permute(scores[:6], scores[6:], n_permutations=50).null
-    (contrasts,) = stats.relabellings(6, 9, 50, np.random.default_rng(0))
+    (contrasts,) = relabellings(6, 9, 50, np.random.default_rng(0))
     in_x = contrasts.numpy() > 0
     assert (in_x.sum(1) == 6).all()
     np.testing.assert_allclose(null, [scores[m].mean() - scores[~m].mean() for m in in_x])
@@ -96,7 +97,7 @@ def test_each_permuted_statistic_equals_a_recomputation():
 
 def test_chunks_change_nothing(monkeypatch):
     whole = permute(range(30), range(10, 30)).null
-    monkeypatch.setattr(stats, "_CHUNK_ENTRIES", 350)
+    monkeypatch.setattr("ntk2st.methods.units._CHUNK_ENTRIES", 350)
     torch.testing.assert_close(permute(range(30), range(10, 30)).null, whole)
 
 

@@ -7,6 +7,7 @@ n_train: null
 n_test: null
 # As the options of `ntk2st test`.
 by: null
+group: null  # n_train and n_test then count groups
 ignore: []
 decimal: null
 dates: null

@@ -1,7 +1,6 @@
 """What an analysis is given."""
 
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,12 +15,13 @@ from ntk2st import stats
 from ntk2st.analyses.agreement import Agreement, Record
 from ntk2st.data.samples import Samples
 from ntk2st.errors import InputError, check_between
+from ntk2st.methods.protocol import Protocol
 from ntk2st.networks.scoring import as_input, is_plain, score
-from ntk2st.protocol import Protocol, is_plain_step
 from ntk2st.result import TwoSampleResult
 from ntk2st.seeding import Seed, kept_random_state
 from ntk2st.theory.modes import Forecast
 from ntk2st.training import Batch, Batches, batch_rows, fit
+from ntk2st.training.loop import is_plain_step
 
 # How much of a run is repeated merely to check it: steps, and rows times parameters in all.
 _MAX_STEPS, _MAX_WORK = 20_000, 2e10
@@ -166,17 +166,15 @@ class Run:
         self, network: nn.Module, batches: Callable[[int], Batch], steps: int, seed: Seed
     ) -> Iterator[int]:
         yield 0
-        optimizer, noisy = self.protocol.optimizer(network.parameters()), not is_plain(network)
+        optimizer = self.protocol.optimizer(network.parameters())
         groups, rates = optimizer.param_groups, self.step_sizes.tolist()
         shares = [group["lr"] / groups[0]["lr"] for group in groups]
-        updates = fit(network, optimizer, batches, steps, self.protocol.loss)
+        updates = fit(network, optimizer, batches, steps, self.protocol.loss, seed)
         for step in range(steps):
             if step < len(rates):
                 for group, share in zip(groups, shares, strict=True):
                     group["lr"] = share * rates[step]
-            with seed.global_stream("noise", step) if noisy else nullcontext():
-                next(updates)
-            yield step + 1
+            yield next(updates)
 
     def _unrepeatable(self, steps: int) -> str:
         """Why a replay of so many steps is not the run; empty if it is."""

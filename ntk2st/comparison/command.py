@@ -2,28 +2,33 @@
 
 import json
 from contextlib import AbstractContextManager
+from pathlib import Path
 
 from tqdm import tqdm
 
 from ntk2st.api import compare
-from ntk2st.comparison.options import Options
+from ntk2st.comparison.options import METHOD_FILES, Options
 from ntk2st.comparison.outcome import Kind, Outcome
 from ntk2st.comparison.summary import as_record, as_text
 from ntk2st.comparison.terminal import printable, show
 from ntk2st.errors import InputError
+from ntk2st.methods import Method
+from ntk2st.methods.base import as_method
+from ntk2st.methods.permutations import PermutationTest
+from ntk2st.networks.isolation import as_device
 from ntk2st.seeding import Seed
-from ntk2st.stats import PermutationTest
 from ntk2st.tables import read_table
 from ntk2st.tables.table import Table
 
 
 def run(options: Options) -> int:
     """Do what was asked, and return 1 if ``--check`` found a difference, or else 0."""
+    method, device = _method(options.method), as_device(options.device)
     with _status("Reading"):
         table, kind = _read(options)
     with _status(f"Testing {table.n_x:,} against {table.n_y:,} {kind}s"):
         test = PermutationTest(options.alpha, options.permutations)
-        outcome = Outcome(table, compare(table, options.method, test, Seed(options.seed)), kind)
+        outcome = Outcome(table, compare(table, method, test, Seed(options.seed), device), kind)
     with _status("Measuring the difference"):
         told = json.dumps(as_record(outcome), allow_nan=False) if options.json else as_text(outcome)
     try:
@@ -39,6 +44,14 @@ def run(options: Options) -> int:
     if options.check and not outcome.result.can_reject:
         raise InputError(f"--check could never fail. {outcome.result.warnings[0]}")
     return int(options.check and outcome.result.reject)
+
+
+def _method(name: str) -> Method:
+    if not name.endswith(METHOD_FILES):
+        return as_method(name)
+    from ntk2st.run.method import from_file
+
+    return from_file(Path(name))
 
 
 def _read(options: Options) -> tuple[Table, Kind]:

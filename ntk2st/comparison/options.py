@@ -11,8 +11,9 @@ from typing import NoReturn
 
 from ntk2st.comparison.terminal import printable
 from ntk2st.errors import InputError, check_between, check_integer
+from ntk2st.storage import method_files
 
-METHODS = ("auto", "split", "spectral", "sequential")
+METHOD_FILES = (".yaml", ".yml")
 MAX_PERMUTATIONS = 1_000_000
 _TABLE_OPTIONS = ("by", "group", "ignore", "decimal", "dates", "sheet")
 _EPILOG = """\
@@ -44,6 +45,7 @@ class Options:
     text: str | None
     encoder: str | None
     method: str
+    device: str
     alpha: float
     permutations: int
     seed: int
@@ -108,8 +110,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--encoder", metavar="MODEL", help=f"{models} (default: {defaults})")
 
     add = parser.add_argument_group("the test").add_argument
-    methods = f"{', '.join(METHODS)} (default: auto)"
-    add("--method", metavar="M", choices=METHODS, default="auto", help=methods)
+    methods = f"{', '.join(method_files())}, or a YAML file of options (default: auto)"
+    add("--method", metavar="M", type=_method, default="auto", help=methods)
+    add(
+        "--device", metavar="D", default="cpu", help="where to compute, such as cuda (default: cpu)"
+    )
     add("--alpha", metavar="A", type=float, default=0.05, help="the level (default: 0.05)")
     add("--permutations", metavar="B", type=int, help="default: 999, more for an alpha under 0.01")
     add("--seed", metavar="S", type=int, default=0, help="choose it before you look (default: 0)")
@@ -119,6 +124,14 @@ def _parser() -> argparse.ArgumentParser:
     add("--report", metavar="FILE", type=Path, help="also write one self-contained HTML page")
     add("--check", action="store_true", help="exit with 1 if the samples differ")
     return parser
+
+
+def _method(name: str) -> str:
+    if name not in method_files() and not name.endswith(METHOD_FILES):
+        raise argparse.ArgumentTypeError(
+            f"invalid choice: {name!r} (choose from {', '.join(method_files())})"
+        )
+    return name
 
 
 def _enough(permutations: int | None, alpha: float) -> int:

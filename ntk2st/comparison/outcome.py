@@ -49,7 +49,7 @@ class Outcome:
     def found_by(self) -> str | None:
         """The part of a combined test that found the difference."""
         combined = self.result.reject and self.result.method == "auto"
-        return PARTS[self.result.part] if combined else None
+        return PARTS.get(self.result.part) if combined else None
 
     @property
     def size(self) -> str | None:

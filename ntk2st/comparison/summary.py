@@ -28,7 +28,6 @@ def as_record(outcome: Outcome) -> dict[str, Any]:
     return _plain(
         record
         | {
-            "part": result.part,
             "effect_size": effect._asdict() if effect else None,
             "importances": result.importances,
             "typical_rows": {"x": _places(outcome, 0), "y": _places(outcome, 1)},

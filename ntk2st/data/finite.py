@@ -16,23 +16,37 @@ from ntk2st.seeding import Seed
 def partition(
     samples: Samples, seed: Seed, n_train: int | None = None, n_test: int | None = None
 ) -> tuple[Samples, Samples, Samples]:
-    """Deal each sample at random into training rows, test rows and the rest.
+    """Divide each sample at random into training rows, test rows and the rest.
 
-    A size left out is whatever the other leaves; with both left out, the sample is halved.
+    A size left out is whatever the other leaves; with both left out, the sample is halved. With
+    groups the sizes count those, and no group is parted.
     """
-    generator = seed.generator("split")
-    parts = []
-    for rows in (samples.x, samples.y):
-        n = len(rows)
+    generator, design = seed.generator("split"), samples.design
+    own = [np.flatnonzero(design.sides == side) for side in (1, -1, 0)]
+    paired, unit = len(own[2]), "rows" if samples.groups is None else "groups"
+    cuts = []
+    for n in (len(own[0]) + paired, len(own[1]) + paired):
         train = n_train or (n - n_test if n_test else n // 2)
         test = n_test or n - train
         if min(train, test) < 1 or train + test > n:
             raise InputError(
-                f"a sample of {n:,} rows is too small for n_train={n_train} and n_test={n_test}"
+                f"a sample of {n:,} {unit} is too small for n_train={n_train} and n_test={n_test}"
             )
-        shuffled = rows[torch.from_numpy(generator.permutation(n))]
-        parts.append(shuffled.split([train, test, n - train - test]))
-    train_part, test_part, rest = (Samples.of(x, y) for x, y in zip(*parts, strict=True))
+        cuts.append(np.array([train, train + test]))
+    # Paired groups count for both samples, and take the share that they have of the smaller one.
+    shared = np.ceil(np.minimum(*cuts) * paired / design.smaller).astype(int)
+    part, turn = np.empty((2, len(design.sides)), dtype=int)
+    for groups, ends in zip(own, (cuts[0] - shared, cuts[1] - shared, shared), strict=True):
+        shuffled, turns = groups[generator.permutation(len(groups))], np.arange(len(groups))
+        part[shuffled], turn[shuffled] = np.searchsorted(ends, turns, side="right"), turns
+    # By the share of the turns, so that paired and other groups mix.
+    order = (turn / np.bincount(design.sides + 1)[design.sides + 1])[design.groups]
+    order = order.argsort(kind="stable")
+    parts, first = part[design.groups][order], design.first[order]
+    train_part, test_part, rest = (
+        samples.take(order[(parts == index) & first], order[(parts == index) & ~first])
+        for index in range(3)
+    )
     return train_part, test_part, rest
 
 
@@ -70,7 +84,7 @@ class Finite:
 
 @dataclass(frozen=True, kw_only=True)
 class Digits(Finite):
-    """scikit-learn's 1,797 handwritten digits, dealt at random into two disjoint pools.
+    """scikit-learn's 1,797 handwritten digits, divided at random into two disjoint pools.
 
     The images are from the UCI collection of E. Alpaydin and C. Kaynak.
 

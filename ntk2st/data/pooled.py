@@ -1,48 +1,43 @@
-"""Both samples as one scaled matrix, in an order that does not tell the label."""
+"""What a test sees: both samples as one scaled matrix, in an order that does not tell the label."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ntk2st.data.design import Design
 from ntk2st.data.encoding import Encoding, canonical_order
 from ntk2st.data.samples import Samples
-from ntk2st.data.scaling import standardising
+from ntk2st.data.scaling import scaled_by_column, scaled_together
 from ntk2st.errors import InputError
 from ntk2st.seeding import Seed
-from ntk2st.tables.limits import MIN_ROWS
 from ntk2st.tables.table import Table
-
-_SPAN = 6.0  # In standard deviations: about the range of a Gaussian sample.
 
 
 @dataclass(frozen=True, eq=False)
-class Pooled:
-    """The rows that a test works on.
+class Pooled(Design):
+    """Encoded rows, with their labels and groups.
 
     They are shuffled before anything is computed from them. Under the null their labels are then
     a uniform draw given all else, so a statistic may take its landmarks from the first rows, or
     round one row differently from the next, and stay exact.
 
     Attributes:
-        rows: Scaled features ``(n, ...)``, in float32.
-        first: Whether each row is of the first sample.
-        groups: Each row's group, numbered from 0 at random. Without groups, each row is one.
+        rows: Scaled features ``(n, ...)``, in float32 and on the device to compute on.
         origins: Each row's position in the table.
         columns: The table's column behind each feature; empty for pixels and embeddings.
+        table: What was read.
     """
 
     rows: Tensor
-    first: np.ndarray
-    groups: np.ndarray
     origins: np.ndarray
     columns: tuple[str, ...] = ()
+    table: Table | None = None
 
     @classmethod
-    def of(cls, table: Table, seed: Seed) -> Self:
+    def of(cls, table: Table, seed: Seed, device: torch.device | str = "cpu") -> Self:
         """Shuffle, encode and scale."""
         generator = seed.generator("order")
         origins = generator.permutation(len(table.frame))
@@ -52,92 +47,40 @@ class Pooled:
             _, starts, groups = np.unique(table.groups[origins], True, True)
             groups = generator.permutation(len(starts))[starts.argsort().argsort()][groups]
         if table.features is None:
-            rows, columns = _scaled_by_column(table, origins)
+            frame = table.frame[canonical_order(table.frame)]
+            encoding = Encoding.fit(frame)
+            owners = np.arange(frame.shape[1]).repeat([each.width for each in encoding.columns])
+            rows = scaled_by_column(torch.from_numpy(encoding(frame)[origins]), owners)
+            columns = tuple(frame.columns[owners])
         else:
-            rows, columns = _scaled_together(table.features[origins]), ()
-        pooled = cls(rows, origins < table.n_x, groups, origins, columns)
-        _check_groups(pooled.sides)
+            rows, columns = scaled_together(torch.from_numpy(table.features[origins])), ()
+        pooled = cls(origins < table.n_x, groups, rows.to(device), origins, columns, table)
+        pooled.check_size()
         return pooled
 
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    @cached_property
-    def sides(self) -> np.ndarray:
-        """For each group, 1 if it is in the first sample, −1 if in the second, and 0 if in both."""
-        count = self.groups.max() + 1
-        x, y = (np.bincount(self.groups[rows], minlength=count) > 0 for rows in self.masks)
-        return x.astype(int) - y
-
-    @property
-    def masks(self) -> tuple[np.ndarray, np.ndarray]:
-        """The rows of the first sample, and those of the second."""
-        return self.first, ~self.first
-
-    @property
-    def smaller(self) -> int:
-        """The number of groups in the sample that has fewer."""
-        return int(min((self.sides >= 0).sum(), (self.sides <= 0).sum()))
+    def take(self, rows: np.ndarray) -> Self:
+        taken = super().take(rows)
+        return replace(taken, rows=self.rows[rows], origins=self.origins[rows])
 
     def samples(self) -> Samples:
         """The first sample above the second, to train on."""
         return Samples.of(*(self.rows[rows] for rows in self.masks))
 
-    def take(self, rows: np.ndarray) -> Self:
-        """The rows under a mask, in their order."""
-        groups = np.unique(self.groups[rows], return_inverse=True)[1]
-        return replace(
-            self,
-            rows=self.rows[rows],
-            first=self.first[rows],
-            groups=groups,
-            origins=self.origins[rows],
-        )
+    def in_given_order(self) -> Tensor:
+        """The scaled rows, with their features in the order of the first sample's columns."""
+        if self.table is None or not self.columns:
+            return self.rows
+        places = self.table.frame.columns.get_indexer(self.columns)
+        return self.rows[:, torch.from_numpy(places.argsort(kind="stable"))]
 
-    def deal(self, hands: int, generator: np.random.Generator) -> np.ndarray:
-        """Each row's hand, when the groups of each of the `sides` are dealt out at random.
-
-        The deal starts at the last hand, which so gets a group of each sample.
-        """
-        hand = np.empty(len(self.sides), dtype=int)
-        for side in (1, -1, 0):
-            members = generator.permutation(np.flatnonzero(self.sides == side))
-            hand[members] = hands - 1 - np.arange(len(members)) % hands
-        return hand[self.groups]
-
-
-def _check_groups(sides: np.ndarray) -> None:
-    """Each half of a deal needs both samples."""
-    second, both, first = np.bincount(sides + 1, minlength=3)
-    if max(both, min(first, second)) < MIN_ROWS:
-        raise InputError(
-            f"there are too few groups: {first} in the first sample only, {second} in the second "
-            f"only and {both} in both, where a test needs {MIN_ROWS} in each or {MIN_ROWS} in both"
-        )
-
-
-def _scaled_by_column(table: Table, origins: np.ndarray) -> tuple[Tensor, tuple[str, ...]]:
-    """No column has a variance above 1, and one that is nearly constant has less."""
-    frame = table.frame[canonical_order(table.frame)]
-    encoding = Encoding.fit(frame)
-    owners = np.repeat(np.arange(frame.shape[1]), [column.width for column in encoding.columns])
-    rows = torch.from_numpy(encoding(frame)[origins])
-    parts = []
-    for part in rows.split(max(1, 4_000_000 // len(rows)), dim=1):
-        part = standardising(part)(part)
-        parts.append((part * _SPAN / (part.amax(0) - part.amin(0)).clamp(min=_SPAN)).float())
-    rows = torch.cat(parts, dim=1)
-    variances = np.bincount(owners, rows.square().mean(0))
-    rows /= torch.from_numpy(variances.clip(min=1)[owners] ** 0.5).float()
-    return rows, tuple(frame.columns[owners])
-
-
-def _scaled_together(features: np.ndarray) -> Tensor:
-    """Pixels or embeddings share a unit, so they keep their proportions."""
-    rows = torch.from_numpy(features)
-    if rows.dtype != torch.float64:
-        rows = rows.float()
-    rows /= max(rows.max().item(), -rows.min().item()) or 1
-    rows -= rows[0].clone()  # So that a constant feature is exactly 0.
-    rows -= rows.mean(0)
-    return rows.div_(rows.std().item() or 1).float()
+    def as_given(self) -> Tensor:
+        """The rows' own numbers, unscaled, in float64 on the CPU."""
+        assert self.table is not None
+        frame, features = self.table.frame, self.table.features
+        for name, values in frame.items() if features is None else ():
+            if values.dtype != float or values.isna().any():
+                raise InputError(
+                    f"network needs numbers and no missing value, unlike column {name!r}"
+                )
+        given = frame.to_numpy() if features is None else features
+        return torch.from_numpy(given[self.origins]).double()

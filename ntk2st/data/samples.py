@@ -9,16 +9,21 @@ import torch
 from torch import Tensor
 
 from ntk2st import stats
+from ntk2st.data.design import Design
 from ntk2st.errors import InputError
 from ntk2st.seeding import Seed
 
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """The ``n_x`` rows of P stacked above the rows of Q, ``(n, ...)``."""
+    """The ``n_x`` rows of P stacked above the rows of Q, ``(n, ...)``.
+
+    If rows belong together, ``groups`` has a number for each row's group.
+    """
 
     rows: Tensor
     n_x: int
+    groups: np.ndarray | None = None
 
     @classmethod
     def of(cls, x: Tensor | np.ndarray, y: Tensor | np.ndarray) -> Self:
@@ -57,6 +62,19 @@ class Samples:
         """Each row's weight in the loss, in float64 on the CPU."""
         return stats.balance(self.n_x, self.n_y)
 
+    @cached_property
+    def design(self) -> Design:
+        """The labels and groups."""
+        places = np.arange(len(self))
+        groups = places if self.groups is None else np.unique(self.groups, return_inverse=True)[1]
+        return Design(places < self.n_x, groups)
+
+    def take(self, x: np.ndarray, y: np.ndarray) -> "Samples":
+        """The rows at these positions, as the first sample and as the second."""
+        places = np.concatenate([x, y])
+        groups = None if self.groups is None else self.groups[places]
+        return Samples(self.rows[torch.from_numpy(places)], len(x), groups)
+
     def with_rows(self, rows: Tensor) -> Self:
         """The same division of other rows, such as a converted copy."""
         return replace(self, rows=rows)
@@ -65,7 +83,11 @@ class Samples:
         """These rows followed by the other's, sample by sample."""
         if other is None:
             return self
-        return Samples.of(torch.cat([self.x, other.x]), torch.cat([self.y, other.y]))
+        rows, groups = torch.cat([self.x, other.x, self.y, other.y]).detach(), None
+        if self.groups is not None and other.groups is not None:
+            own, theirs = np.split(self.groups, [self.n_x]), np.split(other.groups, [other.n_x])
+            groups = np.concatenate([own[0], theirs[0], own[1], theirs[1]])
+        return Samples(rows, self.n_x + other.n_x, groups)
 
     def at_most(self, n: int) -> "Samples":
         """The first rows of each sample, ``n`` in all if there are so many, as even as can be."""

@@ -6,30 +6,32 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_LINEAR_RANGE = 4.0
-_LOG_RANGE = 3.0
-_SQUARED_LENGTH = 4.0
+_LINEAR_RANGE = 4.0  # Typical deviations: a Gaussian column stays all but linear.
+_LOG_RANGE = 3.0  # The tails count up to about e³ times as far out, and then level off.
+_SPAN = 6.0  # In standard deviations: about the range of a Gaussian sample.
+SGD_SQUARED_LENGTH = 4.0  # See `Scaling.for_plain_sgd`.
+_CHUNK_ENTRIES = 4_000_000
 
 
 @dataclass(frozen=True)
 class Scaling:
-    """The map x ↦ (tame(x) − mean)·factor of float64 rows, column by column.
+    """The map x ↦ (compress(x) − mean)·factor of float64 rows, column by column.
 
-    Without the taming, one wild cell would set a column's scale and flatten every other value.
+    Uncompressed, one wild cell would set a column's scale and flatten every other value.
     Values within a few typical deviations of the median keep their spacing, and those further
     out grow logarithmically towards a bound. The order of the values is kept.
 
     Attributes:
-        taming: Each column's largest size; and, in that unit, its median and typical deviation.
+        compression: Each column's largest size and, in that unit, its median and typical spread.
     """
 
     mean: Tensor
     factor: Tensor
-    taming: tuple[Tensor, Tensor, Tensor] | None = None
+    compression: tuple[Tensor, Tensor, Tensor] | None = None
 
     def __call__(self, rows: Tensor) -> Tensor:
-        if self.taming is not None:
-            peak, median, typical = (part.to(rows) for part in self.taming)
+        if self.compression is not None:
+            peak, median, typical = (part.to(rows) for part in self.compression)
             rows = (
                 ((rows / peak - median) / (_LINEAR_RANGE * typical)).asinh() / _LOG_RANGE
             ).tanh()
@@ -42,7 +44,9 @@ class Scaling:
         of columns, and SGD at the paper's rate of 0.1 is stable for eigenvalues up to 20.
         """
         squared_length = self(rows).square().sum().item() / len(rows)
-        return replace(self, factor=self.factor * (_SQUARED_LENGTH / (squared_length or 1)) ** 0.5)
+        return replace(
+            self, factor=self.factor * (SGD_SQUARED_LENGTH / (squared_length or 1)) ** 0.5
+        )
 
 
 def centring(rows: Tensor) -> Scaling:
@@ -51,7 +55,7 @@ def centring(rows: Tensor) -> Scaling:
 
 
 def standardising(rows: Tensor) -> Scaling:
-    """Tame each column, centre it and give it unit variance. Constant columns become 0."""
+    """Compress each column's tails, centre it and give it unit variance, or 0 if constant."""
     values = rows.numpy()
     # Divided first, since differences of numbers near the largest float overflow.
     peak = np.abs(values).max(0)
@@ -60,7 +64,35 @@ def standardising(rows: Tensor) -> Scaling:
     distance = np.abs(values / peak - median)
     typical = np.quantile(distance, 0.68, axis=0)  # One standard deviation, for a Gaussian.
     typical = np.maximum(np.where(typical > 0, typical, distance.max(0)), 1e-300)
-    taming = (torch.from_numpy(peak), torch.from_numpy(median), torch.from_numpy(typical))
-    tamed = Scaling(rows.new_zeros(()), rows.new_ones(()), taming)(rows)
-    spread = tamed.std(0, correction=0)
-    return Scaling(tamed.mean(0), 1 / spread.where(spread > 1e-100, 1.0), taming)
+    compression = (torch.from_numpy(peak), torch.from_numpy(median), torch.from_numpy(typical))
+    compressed = Scaling(rows.new_zeros(()), rows.new_ones(()), compression)(rows)
+    spread = compressed.std(0, correction=0)
+    return Scaling(compressed.mean(0), 1 / spread.where(spread > 1e-100, 1.0), compression)
+
+
+def scaled_by_column(rows: Tensor, owners: np.ndarray) -> Tensor:
+    """Standardised features in float32, where no column has a variance above 1 in all.
+
+    A feature that is nearly constant, such as a rare flag, gets less.
+
+    Args:
+        rows: Float64 features ``(n, d)``.
+        owners: The number of the column behind each.
+    """
+    parts = []
+    for part in rows.split(max(1, _CHUNK_ENTRIES // len(rows)), dim=1):
+        part = standardising(part)(part)
+        parts.append((part * _SPAN / (part.amax(0) - part.amin(0)).clamp(min=_SPAN)).float())
+    rows = torch.cat(parts, dim=1)
+    variances = np.bincount(owners, rows.square().mean(0))
+    return rows.div_(torch.from_numpy(variances.clip(min=1)[owners] ** 0.5).float())
+
+
+def scaled_together(rows: Tensor) -> Tensor:
+    """Pixels or embeddings, in place and in float32. They share a unit, and keep their ratios."""
+    if rows.dtype != torch.float64:
+        rows = rows.float()
+    rows /= max(rows.max().item(), -rows.min().item()) or 1
+    rows -= rows[0].clone()  # So that a constant feature is exactly 0.
+    rows -= rows.mean(0)
+    return rows.div_(rows.std().item() or 1).float()

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from scipy.special import stdtrit
 
+from ntk2st.data.design import Design
 from ntk2st.data.pooled import Pooled
 from ntk2st.result import EffectSize
 
@@ -12,7 +13,7 @@ _FEWEST = 5  # Held-out groups in each sample.
 _TYPICAL = 8
 
 
-def effect_size(scores: np.ndarray, held_out: Pooled) -> EffectSize | None:
+def effect_size(scores: np.ndarray, held_out: Design) -> EffectSize | None:
     """The area under the ROC curve, with Wilson's interval at its effective sample size.
 
     Each group counts once in its sample, however many rows it has. The effective size comes from

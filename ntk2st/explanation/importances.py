@@ -7,15 +7,15 @@ import torch
 from torch import Tensor
 
 from ntk2st.data.pooled import Pooled
-from ntk2st.methods.columns import column_means, shape_ratios
-from ntk2st.methods.pairs import product_means
-from ntk2st.methods.ranks import Ranks
+from ntk2st.methods.learning import Witness
+from ntk2st.methods.statistics.columns import column_means, shape_ratios
+from ntk2st.methods.statistics.pairs import product_means
+from ntk2st.methods.statistics.ranks import Ranks
 from ntk2st.methods.units import Units
-from ntk2st.methods.witness import Witness
 from ntk2st.networks.scoring import score
 from ntk2st.seeding import Seed
 
-_SHUFFLED_COLUMNS = 32  # Those that the network leans on most.
+_SHUFFLED_COLUMNS = 32  # Those with the largest weights in the first layer.
 _SHUFFLED_ROWS = 20_000
 
 
@@ -31,9 +31,9 @@ def importances(pooled: Pooled, witness: Witness, held_out: Pooled, seed: Seed) 
     ranks, units = Ranks(pooled.rows), Units(pooled, seed.generator("importances"))
     alone, paired = np.zeros((2, len(names)))
     if len(ranks):
-        alone = _alone(ranks, units, owners[ranks.columns.numpy()], len(names))
+        alone = _alone(ranks, units, owners[ranks.columns.cpu().numpy()], len(names))
     if len(ranks) > 1:
-        paired = _paired(ranks, units, owners[ranks.columns.numpy()], alone)
+        paired = _paired(ranks, units, owners[ranks.columns.cpu().numpy()], alone)
     learned = _learned(witness, held_out, owners, seed) - alone.max() if len(names) > 1 else 0
     scores = np.sqrt(alone + np.maximum(paired, learned))
     return {str(names[index]): float(scores[index]) for index in np.argsort(-scores, kind="stable")}
@@ -41,12 +41,12 @@ def importances(pooled: Pooled, witness: Witness, held_out: Pooled, seed: Seed) 
 
 def _observed(means: Tensor, units: Units) -> Tensor:
     """The squared standard score of each feature under the true labels."""
-    return torch.tensordot(next(units.contrasts(1))[0].float(), means, dims=1).square()
+    return torch.tensordot(next(units.contrasts(1))[0].to(means), means, dims=1).square().cpu()
 
 
 def _alone(ranks: Ranks, units: Units, owners: np.ndarray, count: int) -> np.ndarray:
-    levels, spreads, waves = (_observed(means, units) for means in column_means(ranks, units))
-    best = torch.stack([levels, spreads - 2, 2 * shape_ratios(waves).amax(1)]).amax(0).numpy()
+    levels, spreads, cosines = (_observed(means, units) for means in column_means(ranks, units))
+    best = torch.stack([levels, spreads - 2, 2 * shape_ratios(cosines).amax(1)]).amax(0).numpy()
     evidence = np.zeros(count)
     np.maximum.at(evidence, owners, best - 2 * np.log(np.bincount(owners)[owners]))
     return evidence
@@ -69,21 +69,21 @@ def _paired(ranks: Ranks, units: Units, owners: np.ndarray, alone: np.ndarray) -
 
 
 def _learned(witness: Witness, held_out: Pooled, owners: np.ndarray, seed: Seed) -> np.ndarray:
-    """How surely the held-out statistic falls when a column is shuffled among the pooled rows."""
+    """Permutation importance: how surely the held-out statistic falls when a column is shuffled."""
     generator = seed.generator("shuffles")
     groups = math.ceil(len(held_out.sides) * _SHUFFLED_ROWS / len(held_out))
     held_out = held_out.take(held_out.groups < groups)
     rows, units = held_out.rows.clone(), Units(held_out, generator)
     shuffled, whole = rows[generator.permutation(len(rows))], score(witness, rows)
-    leaning = np.bincount(owners, witness.leaning().numpy())
-    chosen, drops = np.argsort(-leaning, kind="stable")[:_SHUFFLED_COLUMNS], []
+    norms = np.bincount(owners, witness.input_norms().numpy())
+    chosen, drops = np.argsort(-norms, kind="stable")[:_SHUFFLED_COLUMNS], []
     for column in chosen:
         own = torch.from_numpy(owners == column)
         rows[:, own] = shuffled[:, own]
         drops.append(whole - score(witness, rows))
         rows[:, own] = held_out.rows[:, own]
-    table = torch.stack(drops, dim=1)
+    table = torch.stack(drops, dim=1).cpu()
     z = next(units.contrasts(1))[0].float() @ units.standardised(units.means(table.__getitem__))
-    evidence = np.zeros(len(leaning))
+    evidence = np.zeros(len(norms))
     evidence[chosen] = (z.clamp(min=0).square() - 2).clamp(min=0)
     return evidence

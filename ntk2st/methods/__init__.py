@@ -1,1 +1,13 @@
-"""The tests that `two_sample_test` offers."""
+"""The tests, each a frozen dataclass of its options.
+
+`ntk2st.two_sample_test`, `ntk2st.power_study` and the config group ``method`` take these objects.
+"""
+
+from ntk2st.methods.auto import Auto
+from ntk2st.methods.base import Method
+from ntk2st.methods.mmd import MMD
+from ntk2st.methods.sequential import Sequential
+from ntk2st.methods.spectral import Spectral
+from ntk2st.methods.split import Split
+
+__all__ = ["MMD", "Auto", "Method", "Sequential", "Spectral", "Split"]

@@ -2,55 +2,74 @@
 
 import math
 from copy import deepcopy
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ntk2st import stats
 from ntk2st.data.pooled import Pooled
-from ntk2st.methods.split import differences
+from ntk2st.errors import check_integer
+from ntk2st.methods.learning import Learner, Trained, Witness
+from ntk2st.methods.permutations import PermutationTest, Verdict, rounding
 from ntk2st.methods.units import Units
-from ntk2st.methods.verdict import Verdict
-from ntk2st.methods.witness import Learner, Witness
+from ntk2st.networks.scoring import score
 from ntk2st.seeding import Seed
 
-_BLOCKS = 8
-_FEWEST = 5  # Groups of the smaller sample in a block, unless that leaves fewer than two blocks.
-_STEPS = (80, 400)  # Before each block: one for every 25 rows in all, within these limits.
-_SNAPSHOTS = 4
+_FEWEST = 5  # Groups of the smaller sample in a block, which so has 252 labellings or more.
+# Before each block, a step for every 25 rows in all: together about as many as `Split` makes.
+_ROWS_A_STEP, _STEPS = 25, (80, 400)
 
 
-def sequential(pooled: Pooled, test: stats.PermutationTest, seed: Seed) -> Verdict:
-    """Combine the blocks' permutation tests with weights that are fixed beforehand.
+@dataclass(frozen=True, kw_only=True)
+class Sequential(Trained):
+    """Combine the blocks' permutation tests by Stouffer's method, with weights 1, 2, 3, ….
 
     Given all earlier blocks, the rank of a block's statistic among its draws is uniform. So the
     ranks are independent, and their weighted normal scores, summed, can be set against the same
-    sum for each draw.
+    sum for each draw. Later blocks meet a better network, and count for more. `Trained` has the
+    other options; ``steps`` are made before each block.
+
+    Attributes:
+        blocks: At most this many. All but the first are tested, so with eight an eighth of the
+            rows goes untested, where `Split` loses half.
+        snapshots: Networks to average over the second half of each block's steps, which evens
+            out the noise of a large rate.
     """
-    count = min(_BLOCKS, max(2, pooled.smaller // _FEWEST))
-    blocks = pooled.deal(count, seed.generator("blocks"))
-    learner = Learner(pooled.rows, seed)
-    steps = min(max(len(pooled) // 25, _STEPS[0]), _STEPS[1])
-    combined = torch.zeros(test.n_permutations + 1, dtype=torch.float64)
-    two_sided, floors = test.alternative == "two-sided", []
-    for index in range(1, count):
-        witness = _continued(learner, pooled.take(blocks < index), steps)
-        block = pooled.take(blocks == index)
-        units = Units(block, seed.generator("block permutations", index))
-        draws, tolerance = differences(witness, block, units, test.n_permutations, exhaust=False)
-        draws = draws.abs() if two_sided else draws
-        # Later blocks meet a better network, and count for more.
-        combined += index * normal_scores(draws, tolerance, seed.generator("ties", index))
-        mirrored = two_sided and units.mirrored
-        floors.append(stats.smallest_pvalue(units.log_labellings, test.n_permutations, mirrored))
-    combined /= math.hypot(*range(count))
-    pvalue = stats.pvalue(combined[0], combined[1:], 1e-9).item()
-    # At best the true labelling leads every block, behind only the draws that tie with it.
-    best = torch.special.ndtri(torch.tensor(floors, dtype=torch.float64))
-    best = best @ torch.arange(1, count).double() / math.hypot(*range(count))
-    floor = max(torch.special.ndtr(best).item(), 1 / (test.n_permutations + 1))
-    return Verdict(combined[0].item(), pvalue, combined[1:], "sequential", floor)
+
+    blocks: int = 8
+    snapshots: int = 4
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_integer("blocks", self.blocks, 2, 1000)
+        check_integer("snapshots", self.snapshots, 1, 64)
+
+    def __call__(self, pooled: Pooled, test: PermutationTest, seed: Seed) -> Verdict:
+        count = min(self.blocks, max(2, pooled.smaller // _FEWEST))
+        blocks, learner = pooled.folds(count, seed.generator("blocks")), Learner(self, pooled, seed)
+        steps = self.steps or min(max(len(pooled) // _ROWS_A_STEP, _STEPS[0]), _STEPS[1])
+        combined = torch.zeros(test.n_permutations + 1, dtype=torch.float64)
+        best = 0.0  # If the true labelling led every block, behind only the draws that tie with it.
+        for index in range(1, count):
+            witness = self._continued(learner, learner.pooled.take(blocks < index), steps)
+            block = learner.pooled.take(blocks == index)
+            units = Units(block, seed.generator("block permutations", index))
+            scores = score(witness, block.rows)
+            draws = test.draws(scores, units, exhaust=False)
+            ties = seed.generator("ties", index)
+            combined += index * normal_scores(draws, rounding(scores).item(), ties)
+            floor = units.floor(test.n_permutations, signed=test.alternative == "greater")
+            best += index * torch.special.ndtri(combined.new_tensor(floor)).item()
+        norm = math.hypot(*range(count))
+        floor = max(math.erfc(-best / norm / math.sqrt(2)) / 2, 1 / (test.n_permutations + 1))
+        return Verdict.of(combined / norm, 1e-9, floor)._replace(part="sequential")
+
+    def _continued(self, learner: Learner, seen: Pooled, steps: int) -> nn.Module:
+        moments = {steps - back * steps // (2 * self.snapshots) for back in range(self.snapshots)}
+        training = learner.train(seen.samples(), steps)
+        snapshots = [deepcopy(learner.network) for step in training if step in moments]
+        return Witness(snapshots, [1.0] * len(snapshots))
 
 
 def normal_scores(draws: Tensor, tolerance: float, generator: np.random.Generator) -> Tensor:
@@ -63,11 +82,3 @@ def normal_scores(draws: Tensor, tolerance: float, generator: np.random.Generato
     order = torch.from_numpy(np.r_[0, 1 + generator.permutation(len(draws) - 1)])
     ranks = order[lowered[order].argsort(stable=True)].argsort()
     return torch.special.ndtri((ranks.double() + 0.5) / len(draws))
-
-
-def _continued(learner: Learner, seen: Pooled, steps: int) -> nn.Module:
-    """Train on, and average the network over the second half of these steps."""
-    moments = {steps - back * steps // (2 * _SNAPSHOTS) for back in range(_SNAPSHOTS)}
-    training = learner.train(seen.samples(), steps)
-    snapshots: list[nn.Module] = [deepcopy(learner.network) for step in training if step in moments]
-    return Witness(snapshots, [1.0] * len(snapshots))

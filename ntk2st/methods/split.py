@@ -1,42 +1,124 @@
-"""The paper's test: train on one part of the rows, permute the labels of the other."""
+"""The classifier two-sample test (C2ST): train on one part of the rows, and test the other."""
 
+import math
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from ntk2st import stats
 from ntk2st.data.pooled import Pooled
+from ntk2st.data.samples import Samples
+from ntk2st.data.scaling import SGD_SQUARED_LENGTH
+from ntk2st.errors import InputError, check_integer
+from ntk2st.methods.learning import Learner, Trained, Witness
+from ntk2st.methods.permutations import PermutationTest, Verdict
 from ntk2st.methods.units import Units
-from ntk2st.methods.verdict import Verdict
-from ntk2st.methods.witness import learn_witness
+from ntk2st.networks import PairedMLP
 from ntk2st.networks.scoring import score
 from ntk2st.seeding import Seed
+from ntk2st.training import PLAIN_SGD, BatchSize, batch_rows
+
+# Twenty epochs of 256 rows, within these limits: an interaction needs the first, and past the
+# second the time buys no power.
+_EPOCHS, _EPOCH_BATCH, _STEPS = 20, 256, (400, 4000)
+_FOLDS, _FEWEST_TO_VALIDATE = 5, 50  # With under ten rows a side, the weights would be noise.
 
 
-def split(pooled: Pooled, test: stats.PermutationTest, seed: Seed) -> Verdict:
-    """Learn a witness on half of each sample, and test its mean difference on the other half."""
-    train, held_out = halves(pooled, seed)
-    units = Units(held_out, seed.generator("permutations"), most=len(held_out))
-    draws, tolerance = differences(learn_witness(train, seed), held_out, units, test.n_permutations)
-    two_sided = test.alternative == "two-sided"
-    draws = draws.abs() if two_sided else draws
-    pvalue = stats.pvalue(draws[0], draws[1:], tolerance).item()
-    floor = stats.smallest_pvalue(
-        units.log_labellings, test.n_permutations, two_sided and units.mirrored
-    )
-    return Verdict(draws[0].item(), pvalue, draws[1:], "split", floor)
+@dataclass(frozen=True, kw_only=True)
+class Split(Trained):
+    """Learn a witness on half of each sample, and test its mean difference on the other half.
+
+    See Lopez-Paz and Oquab (2017) for the C2ST, and Cheng and Cloninger (2022) for the mean
+    difference of the scores in place of the accuracy. The defaults are the tuned recipe, and
+    `paper` is that of the paper. `Trained` has the other options.
+
+    Attributes:
+        epochs: In place of ``steps``.
+        snapshots: Moments of training to blend, each at twice the steps of the one before. A shift
+            of the mean is learned in a few steps and then buried by overfitting, while an
+            interaction takes hundreds. A fifth of the training rows is kept back to weigh them.
+    """
+
+    epochs: int | None = None
+    snapshots: int = 7
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_integer("snapshots", self.snapshots, 1, 64)
+        if self.epochs is not None:
+            check_integer("epochs", self.epochs, 0, 100_000)
+            if self.steps is not None:
+                raise InputError("give steps or epochs, not both")
+
+    @classmethod
+    def paper(
+        cls,
+        network: nn.Module | Callable[..., nn.Module] = PairedMLP,
+        optimizer: Callable[..., torch.optim.Optimizer] = PLAIN_SGD,
+        epochs: int = 14,
+        batch_size: BatchSize = "auto",
+        **options: Any,
+    ) -> Self:
+        """The recipe of Khurana, Cheng and Cloninger: plain SGD, and the last network is tested."""
+        plain = {"lasso": 0, "snapshots": 1, "squared_length": SGD_SQUARED_LENGTH}
+        given = {"network": network, "optimizer": optimizer, "batch_size": batch_size}
+        return cls(**given, epochs=epochs, **plain | options)  # type: ignore[arg-type]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is `paper` with any network, optimiser, epochs, batches, loss and kernel.
+
+        Only then can Lightning train it, and a study train its replicates as one ensemble. Both
+        take a source's own training and test rows, as they come.
+        """
+        given = None not in (self.network, self.optimizer, self.epochs)
+        extras = self.lasso or self.snapshots > 1 or self.squared_length != SGD_SQUARED_LENGTH
+        return given and not extras and self.batch_size != "tuned"
+
+    def __call__(self, pooled: Pooled, test: PermutationTest, seed: Seed) -> Verdict:
+        witness, held_out = self.learn(pooled, seed)
+        units = Units(held_out, seed.generator("permutations"), most=len(held_out))
+        return test.mean_difference(score(witness, held_out.rows), units)
+
+    def learn(self, pooled: Pooled, seed: Seed) -> tuple[Witness, Pooled]:
+        """A witness, and the rows that it never saw: half of them, or a few more."""
+        held_out = pooled.folds(2, seed.generator("split")) == 1
+        learner = Learner(self, pooled, seed)
+        seen = learner.pooled.take(~held_out)
+        kept = np.zeros(len(seen), dtype=bool)
+        if self.snapshots > 1 and seen.smaller >= _FEWEST_TO_VALIDATE:
+            kept = seen.folds(_FOLDS, seed.generator("validation")) == 0
+        train = seen.take(~kept).samples()
+        validation = seen.take(kept).samples() if kept.any() else None
+
+        steps = self._steps(train, learner.batch_size)
+        moments = {steps >> halvings for halvings in range(self.snapshots)}
+        training = learner.train(train, steps)
+        snapshots = [deepcopy(learner.network) for step in training if step in moments]
+        weights = [1.0]
+        if len(snapshots) > 1:
+            evidence = torch.tensor([_evidence(each, validation) for each in snapshots])
+            spreads = [score(each, seen.rows[:4096]).std().item() or 1.0 for each in snapshots]
+            weights = [a / b for a, b in zip(evidence.softmax(0).tolist(), spreads, strict=True)]
+        return Witness(snapshots or [learner.network], weights), learner.pooled.take(held_out)
+
+    def _steps(self, train: Samples, batch_size: BatchSize) -> int:
+        if self.epochs is not None:
+            return self.epochs * math.ceil(len(train) / batch_rows(batch_size, train))
+        tuned = _EPOCHS * math.ceil(len(train) / _EPOCH_BATCH)
+        return self.steps or min(max(tuned, _STEPS[0]), _STEPS[1])
 
 
-def halves(pooled: Pooled, seed: Seed) -> tuple[Pooled, Pooled]:
-    """Rows to train on, and as many or a few more to hold out."""
-    held_out = pooled.deal(2, seed.generator("split")) == 1
-    return pooled.take(~held_out), pooled.take(held_out)
-
-
-def differences(
-    network: nn.Module, pooled: Pooled, units: Units, count: int, exhaust: bool = True
-) -> tuple[Tensor, float]:
-    """The mean difference of the scores under each of `Units.contrasts`, and its rounding error."""
-    scores = score(network, pooled.rows).double()
-    means = units.means(lambda rows: scores[rows, None])[:, 0]
-    draws = torch.cat([contrasts @ means for contrasts in units.contrasts(count, exhaust)])
-    return draws, 2 * torch.finfo(pooled.rows.dtype).eps * scores.abs().max().item()
+def _evidence(network: nn.Module, validation: Samples | None) -> float:
+    """The log likelihood ratio z²/2 of the network's statistic on the validation rows."""
+    if validation is None:
+        return 0.0
+    scores = score(network, validation.rows)
+    error = scores.std().item() * math.sqrt(1 / validation.n_x + 1 / validation.n_y)
+    z = stats.statistic(scores, validation.n_x).item() / error if error else 0.0
+    return max(z, 0.0) ** 2 / 2

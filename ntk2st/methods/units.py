@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Callable, Iterator
+from itertools import combinations, islice
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ntk2st.data.pooled import Pooled
-from ntk2st.stats import log_divisions, random_relabellings, relabellings
+from ntk2st.data.design import Design
+from ntk2st.stats import labels, measure
 
-MOST_UNITS = 4096
-_FEWEST_BUNDLES = 64  # In the smaller sample.
-_CHUNK_ENTRIES = 1 << 21
+MOST_UNITS = 4096  # With so many, bundling costs no power to speak of.
+_FEWEST_BUNDLES = 64  # In the smaller sample, so that its labellings stay plentiful.
+_CHUNK_ENTRIES = 1 << 21  # Relabellings and features are held 16 MB at a time.
 
 Features = Callable[[slice], Tensor]  # Of some rows, ``(rows, m)``, made without any label.
 
@@ -20,7 +22,7 @@ Features = Callable[[slice], Tensor]  # Of some rows, ``(rows, m)``, made withou
 class Units:
     """The exchangeable pieces of two samples.
 
-    A group that is in one sample counts by its mean, and may be dealt to the other. A group that
+    A group that is in one sample counts by its mean, and may be moved to the other. A group that
     is in both counts by the difference of its two means, and may have its sides swapped.
 
     Past ``most`` groups, equally many of one kind are tied at random into each bundle. Bundles
@@ -28,35 +30,46 @@ class Units:
     of the permutations stops growing. Groups that fill no bundle, and those beyond ``most``
     bundles of a much larger sample, sit out.
 
+    Domingo-Enrich, Dwivedi and Mackey (2025) have the same idea in "Cheap Permutation Testing".
+
+    Units are numbered at random, unless they are ``ordered``: then the labellings are those of
+    the rows as they stand.
+
     With U the `means` of some features and c one of the `contrasts`, cᵀU is the mean difference
     under that labelling. Over all labellings it has mean 0 and covariance UᵀU.
     """
 
     def __init__(
-        self, pooled: Pooled, generator: np.random.Generator, most: int = MOST_UNITS
+        self,
+        design: Design,
+        generator: np.random.Generator,
+        most: int = MOST_UNITS,
+        ordered: bool = False,
     ) -> None:
-        sides, self._generator = pooled.sides, generator
-        size = max(1, min(math.ceil(len(sides) / most), pooled.smaller // _FEWEST_BUNDLES))
-        kinds = [generator.permutation(np.flatnonzero(sides == side)) for side in (1, -1, 0)]
+        sides, self._generator = design.sides, generator
+        size = max(1, min(math.ceil(len(sides) / most), design.smaller // _FEWEST_BUNDLES))
+        shuffled: Any = np.asarray if ordered else generator.permutation
+        kinds = [shuffled(np.flatnonzero(sides == side)) for side in (1, -1, 0)]
         a, b, self._pairs = (min(len(kind) // size, most) for kind in kinds)
         self._a, self._b = (a, b) if a and b else (0, 0)
         self._free = self._a + self._b
 
-        # Units are numbered at random, the paired ones last; the number past them sits out.
-        self._numbers = generator.permutation(self._free)
+        # The paired units come last, and the number past them sits out.
+        self._numbers = shuffled(np.arange(self._free))
+        self._places = None if ordered else self._numbers.argsort()
         numbers = [*np.split(self._numbers, [self._a]), self._free + np.arange(self._pairs)]
         unit = np.full(len(sides), len(self))
         for kind, own in zip(kinds, numbers, strict=True):
             unit[kind[: size * len(own)]] = own.repeat(size)
-        self._unit = torch.from_numpy(unit[pooled.groups])
+        self._unit = torch.from_numpy(unit[design.groups])
 
         # The two mean differences are averaged by the precision that they have on single rows.
         free = self._a * self._b / max(self._free, 1)
         self._share = free / (free + self._pairs / 2 or 1)
         self._deviation = 1 / math.sqrt(free * (self._free - 1) or 1)
-        cells = 2 * pooled.groups + pooled.first
-        paired = np.where(pooled.first, 1, -1) * (1 - self._share) / max(self._pairs, 1)
-        weights = np.where(sides[pooled.groups] == 0, paired, self._share * self._deviation)
+        cells = 2 * design.groups + design.first
+        paired = np.where(design.first, 1, -1) * (1 - self._share) / max(self._pairs, 1)
+        weights = np.where(sides[design.groups] == 0, paired, self._share * self._deviation)
         self._weights = torch.from_numpy(weights / (size * np.bincount(cells)[cells]))
 
     def __len__(self) -> int:
@@ -71,7 +84,7 @@ class Units:
             rows = slice(start, start + step)
             # Measured from one row, a constant feature is exactly 0.
             weighted = (features(rows) - origin).mul_(self._weights[rows, None].to(origin))
-            sums.index_add_(0, self._unit[rows], weighted)
+            sums.index_add_(0, self._unit[rows].to(sums.device), weighted)
         sums[: self._free] -= sums[: self._free].mean(0)
         return sums[:-1]
 
@@ -109,16 +122,46 @@ class Units:
                     part, self._generator.choice([-1.0, 1], (len(part), self._pairs))
                 )
 
-    @property
-    def log_labellings(self) -> float:
-        """The logarithm of the number of labellings."""
-        return log_divisions(self._a, self._b) + self._pairs * math.log(2)
+    def floor(self, count: int, signed: bool) -> float:
+        """About the smallest p-value that ``count`` other labellings can give.
 
-    @property
-    def mirrored(self) -> bool:
-        """Whether the opposite of a labelling is one too."""
-        return self._a == self._b
+        Unless the statistic is ``signed``, a labelling ties with its opposite if that is one too.
+        """
+        free = math.lgamma(self._free + 1) - math.lgamma(self._a + 1) - math.lgamma(self._b + 1)
+        ties = 1 if signed or self._a != self._b else 2
+        return min(1.0, max(ties * math.exp(-free - self._pairs * math.log(2)), 1 / (count + 1)))
 
     def _placed(self, free: Tensor, signs: np.ndarray) -> Tensor:
-        placed = free[:, self._numbers.argsort()] / self._deviation
-        return torch.cat([placed, torch.from_numpy(signs)], dim=1)
+        placed = (free if self._places is None else free[:, self._places]) / self._deviation
+        return torch.cat([placed, torch.from_numpy(signs)], dim=1) if self._pairs else placed
+
+
+def relabellings(
+    n_x: int, n_y: int, count: int, generator: np.random.Generator
+) -> Iterator[Tensor]:
+    """Other ways to divide the rows, as chunks ``(b, n)`` of contrasts 1/n_x and −1/n_y.
+
+    A contrast times the scores is T under that labelling. They are ``count`` random draws, or
+    every division but the true one if that makes no more than ``count``.
+    """
+    n = n_x + n_y
+    size = max(1, _CHUNK_ENTRIES // n)
+    # C(n, k) is slow for large k, and already past a million at k = 12.
+    if math.comb(n, min(n_x, n_y, 12)) - 1 <= count:
+        divisions = islice(combinations(range(n), n_x), 1, None)
+        while chunk := list(islice(divisions, size)):
+            contrasts = torch.full((len(chunk), n), -1 / n_y, dtype=torch.float64)
+            yield contrasts.scatter_(1, torch.tensor(chunk), 1 / n_x)
+    else:
+        yield from random_relabellings(n_x, n_y, count, generator)
+
+
+def random_relabellings(
+    n_x: int, n_y: int, count: int, generator: np.random.Generator
+) -> Iterator[Tensor]:
+    """As `relabellings`, but always ``count`` independent draws."""
+    true = (labels(n_x, n_y) * measure(n_x, n_y)).numpy()
+    size = max(1, _CHUNK_ENTRIES // len(true))
+    for start in range(0, count, size):
+        copies = np.tile(true, (min(size, count - start), 1))
+        yield torch.from_numpy(generator.permuted(copies, axis=1, out=copies))

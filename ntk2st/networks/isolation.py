@@ -10,9 +10,25 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from ntk2st.errors import InputError
 from ntk2st.seeding import kept_random_state
 
 _CALLERS_DEVICE: ContextVar[torch.device | None] = ContextVar("callers_device", default=None)
+
+
+def as_device(name: torch.device | str) -> torch.device:
+    """A device that this machine has, with its index."""
+    try:
+        if torch.device(name).type != "meta":
+            return torch.empty(0, device=name).device
+    except (
+        RuntimeError,
+        AssertionError,
+        ImportError,
+        TypeError,
+    ):  # By the backend that is missing.
+        pass
+    raise InputError(f"device {str(name)!r} is not available here; choose cpu, cuda, cuda:1 or mps")
 
 
 @contextmanager

@@ -11,30 +11,34 @@ import pandas as pd
 import torch
 from torch import nn
 
+from ntk2st.data.arrays import as_table
 from ntk2st.data.samples import Source
+from ntk2st.data.tabular import Pair
 from ntk2st.errors import InputError, check_integer
+from ntk2st.methods import Method, Split
+from ntk2st.methods.base import as_method
+from ntk2st.methods.permutations import STUDY_PERMUTATIONS, PermutationTest, usual_permutations
+from ntk2st.methods.protocol import Protocol
 from ntk2st.networks import PairedMLP
-from ntk2st.networks.isolation import isolated
+from ntk2st.networks.isolation import as_device, isolated
 from ntk2st.power.grid import as_list, cells
 from ntk2st.power.replicates import Hardware
 from ntk2st.power.study import Study
 from ntk2st.power.table import merge, power_table
-from ntk2st.protocol import Protocol
-from ntk2st.stats import STUDY_PERMUTATIONS, PermutationTest, usual_permutations
 from ntk2st.training import PLAIN_SGD, BatchSize
 
 
 @isolated()
 def power_study(
-    source: Source,
+    source: Source | tuple[Any, Any],
     *,
-    grid: Mapping[str, Sequence[float]] | None = None,
+    grid: Mapping[str, Sequence[Any]] | None = None,
     replicates: int = 1000,
     epochs: int | Sequence[float] = 14,
     model: Callable[..., nn.Module] = PairedMLP,
     optimizer: Callable[..., torch.optim.Optimizer] = PLAIN_SGD,
     batch_size: BatchSize = "auto",
-    method: str = "split",
+    method: Method | str = "split",
     level: bool = False,
     alpha: float = 0.05,
     n_permutations: int | None = None,
@@ -49,22 +53,24 @@ def power_study(
     but for a warning if a cell's test has too few rows or permutations to ever reject.
 
     Args:
-        source: The problem, such as `ntk2st.data.Mixture`.
-        grid: Values for any of ``width`` or ``ratio`` (width over training rows), ``depth``,
-            ``size`` (rows in each sample, training and test together), ``dim``, ``effect``, ``lr``.
+        source: The problem, such as `ntk2st.data.Mixture`; or a pair of arrays or frames, from
+            which each replicate draws half the rows, or the grid's ``size``, without replacement.
+        grid: Values for ``size`` (rows in each sample, training and test together), for any option
+            of the source or the method, and for the model's ``depth`` and its ``width`` or
+            ``ratio`` (width over training rows).
         replicates: Tests in each cell.
         epochs: Test after each epoch up to this one, or at these epochs, which may be fractions.
         model: Makes a network from ``shape``, that of one row, and the grid's width and depth.
         optimizer: Makes an optimiser from parameters and the grid's ``lr``.
         batch_size: None for full batches; ``"auto"`` is 50, or more for very unequal samples.
-        method: ``"split"`` trains ``model``. Any other method of `ntk2st.two_sample_test` runs
-            with its own defaults, and gives one row a cell.
+        method: ``"split"`` is `Split.paper` with the four arguments above. Any other name or
+            object of `ntk2st.methods` has its own options, and gives one row a cell.
         level: Also measure the rejection rate with both samples from the first distribution.
         alpha: The level of each test.
         n_permutations: Relabellings in each test: 100, or more if those cannot reach alpha.
         seed: Fixes everything.
-        device: Where to train.
-        dtype: ``torch.float32`` or ``torch.float64``.
+        device: Where to compute.
+        dtype: ``torch.float32`` or, for the paper's recipe, ``torch.float64``.
         memory_budget: Bytes to work in; by default 1 GB, or half a GPU's free memory.
 
     Returns:
@@ -77,24 +83,39 @@ def power_study(
         >>> power_study(problem, replicates=10, epochs=2).power.tolist()
         [0.0, 1.0, 1.0]
     """
-    if not hasattr(source, "draw") or isinstance(source, type):
-        raise TypeError(f"source must be a problem such as ntk2st.data.Mixture(), got {source!r}")
+    given = {"epochs": epochs, "model": model, "optimizer": optimizer, "batch_size": batch_size}
+    defaults = inspect.signature(power_study).parameters
+    unused = [name for name, each in given.items() if not _is(each, defaults[name].default)]
+    if isinstance(method, str) and method == "split":
+        chosen, unused = Split.paper(model, optimizer, batch_size=batch_size), []
+    else:
+        chosen = as_method(method)  # type: ignore[assignment]
     if n_permutations is None:
         n_permutations = usual_permutations(STUDY_PERMUTATIONS, alpha)
-    protocol = Protocol(
-        source, model, optimizer, batch_size, PermutationTest(alpha, n_permutations)
-    )
-    default = getattr(inspect.signature(model).parameters.get("width"), "default", None)
+    protocol = Protocol(_as_source(source), chosen, PermutationTest(alpha, n_permutations))
+    if not protocol.is_plain:
+        unused += ["dtype"] * (dtype != torch.float32) + ["memory_budget"] * bool(memory_budget)
+    elif not isinstance(method, str) and "epochs" not in unused:
+        epochs = protocol.split.epochs or 0
+    elif protocol.split.epochs == Split.paper().epochs:
+        unused = [name for name in unused if name != "epochs"]
+    if unused:
+        fault = f"method {chosen.name!r} has no use for {', '.join(unused)}"
+        if not isinstance(method, str) or method not in RELEASED_METHODS:
+            raise InputError(f"{fault}; give the method its options, as in Split(optimizer=...)")
+        warnings.warn(f"{fault}, which only method='split' takes", stacklevel=3)
+
+    network = getattr(chosen, "network", None) if protocol.is_plain else None
+    width = None if network is None else inspect.signature(network).parameters.get("width")
     study = make_study(
         protocol,
         grid or {},
         epochs,
-        default if isinstance(default, int) else None,
+        width.default if width and isinstance(width.default, int) else None,
         replicates=replicates,
         seed=seed,
         level=level,
-        method=method,
-        hardware=Hardware(torch.device(device), dtype),
+        hardware=Hardware(as_device(device), dtype),
         memory_budget=memory_budget,
     )
     for warning in study.warnings:
@@ -104,19 +125,34 @@ def power_study(
     return power_table([cell.values for cell in study.cells], study.epochs, alpha, results)
 
 
+# With these names, an option that does not apply gets a warning, since such calls used to run.
+RELEASED_METHODS = ("auto", "spectral", "sequential")
+
+
 def make_study(
     protocol: Protocol, grid: Mapping[str, Any], epochs: Any, width: int | None, **options: Any
 ) -> Study:
     """The study of a grid; ``width`` is the model's own, for the table if the grid has none."""
-    varied = {axis for axis, values in grid.items() if values is not None}
-    if options["method"] != "split":
-        if unused := varied & {"width", "ratio", "depth", "lr"}:
-            raise InputError(
-                f"method {options['method']!r} has its own network, so no {min(unused)} to vary"
-            )
+    if not protocol.is_plain:
         return Study(cells(protocol, grid), [math.nan], **options)
     if not isinstance(epochs, Iterable):
         check_integer("epochs", epochs, 0, 100_000)
         epochs = range(epochs + 1)
+    varied = {axis for axis, values in grid.items() if values is not None}
     chosen = cells(protocol, grid if varied & {"width", "ratio"} else {**grid, "width": width})
     return Study(chosen, sorted(as_list("epoch", epochs)), **options)
+
+
+def _as_source(source: Any) -> Source:
+    if isinstance(source, tuple | list) and len(source) == 2:
+        return Pair(as_table(*source))
+    if not hasattr(source, "draw") or isinstance(source, type):
+        raise TypeError(
+            "source must be a problem such as ntk2st.data.Mixture(), or a pair of samples (x, y), "
+            f"got {type(source).__name__}"
+        )
+    return source
+
+
+def _is(value: Any, default: Any) -> bool:
+    return type(value) is type(default) and value == default

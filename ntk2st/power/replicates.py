@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from itertools import count, islice
 from threading import Event
 from typing import NamedTuple
@@ -11,12 +13,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ntk2st.api import compare
+from ntk2st.data.arrays import as_table
 from ntk2st.data.samples import Samples
+from ntk2st.data.tabular import Tabular
+from ntk2st.errors import DivergenceError
+from ntk2st.methods.protocol import Protocol
 from ntk2st.networks.scoring import blind_order, score
-from ntk2st.power.fleets import Fleet, make_fleet
-from ntk2st.protocol import Protocol
+from ntk2st.result import TwoSampleResult
 from ntk2st.seeding import Seed
 from ntk2st.training import DIVERGED_LOSS, Batch, batch_rows, epoch_order
+from ntk2st.training.ensembles import Ensemble, make_ensemble
 
 NULL_DRAWS = 4  # Kept from each permutation null, to draw the pooled one.
 
@@ -78,9 +85,38 @@ def run_replicates(
         for index, own, fine in zip(group, scores, sound, strict=True):
             if fine.any():
                 found = protocol.test(
-                    own[fine], tests[0].n_x, seeds[index].generator("permutations")
+                    own[fine],
+                    tests[0].n_x,
+                    seeds[index].generator("permutations"),
+                    draws[index][1].groups,
                 )
-                outcomes.put((index, fine.numpy()), *(part.numpy() for part in found))
+                outcomes.put((index, fine.numpy()), *(part.numpy() for part in found[:3]))
+    return outcomes
+
+
+def one_test(protocol: Protocol, seed: Seed, device: torch.device) -> TwoSampleResult:
+    """A method that is not plain, on a replicate's training and test rows together."""
+    source = protocol.source
+    if isinstance(source, Tabular):
+        table = source.drawn_table(seed)
+    else:
+        train, test = source.draw(seed)
+        rows = train.joined(test)
+        table = replace(as_table(rows.x, rows.y), groups=rows.groups)
+    own = Seed(int(seed.generator("method").integers(2**62)))
+    return compare(table, protocol.method, protocol.test, own, device, cautious=False)
+
+
+def run_tests(protocol: Protocol, seeds: Sequence[Seed], on: Hardware, stop: Event) -> Outcomes:
+    """`one_test` for each seed."""
+    outcomes = Outcomes.blank(len(seeds), 1)
+    protocol = replace(protocol, method=deepcopy(protocol.method))  # Threads share no module.
+    for index, seed in enumerate(seeds):
+        if stop.is_set():
+            raise Stopped
+        with suppress(DivergenceError):
+            result = one_test(protocol, seed, on.device)
+            outcomes.put(index, result.statistic, result.pvalue, result.null_distribution)
     return outcomes
 
 
@@ -102,10 +138,10 @@ def _train(
         torch.stack([test.rows[rows] for test, rows in zip(tests, padded, strict=True)])
     )
     places = torch.stack([inverse for _, inverse in blind])
-    fleet = make_fleet(networks, protocol, seeds, distinct[0, 0])
+    ensemble = make_ensemble(networks, protocol.optimizer, protocol.loss, seeds, distinct[0, 0])
     size = batch_rows(protocol.batch_size, trains[0])
-    batches = enumerate(_batches(trains, fleet, size, seeds, on))
-    encoded = fleet.encode(distinct)
+    batches = enumerate(_batches(trains, ensemble, size, seeds, on))
+    encoded = ensemble.encode(distinct)
 
     worst, done, scores, sound = distinct.new_zeros(len(seeds)), 0, [], []
     for epoch in epochs:
@@ -113,11 +149,11 @@ def _train(
         for step, batch in islice(batches, until - done):
             if stop.is_set():
                 raise Stopped
-            worst = torch.maximum(worst, fleet.step(batch, step))
+            worst = torch.maximum(worst, ensemble.step(batch, step))
         done = until
         if done:  # In pieces as large as a batch, which is what the chunk was sized for.
             current = torch.cat(
-                [fleet.scores(part) for part in encoded.split(max(size, 100), 1)], 1
+                [ensemble.scores(part) for part in encoded.split(max(size, 100), 1)], 1
             )
         else:  # By the networks themselves, whose first output is exactly zero.
             current = torch.stack([score(*pair) for pair in zip(networks, distinct, strict=True)])
@@ -128,13 +164,13 @@ def _train(
 
 
 def _batches(
-    trains: Sequence[Samples], fleet: Fleet, size: int, seeds: Sequence[Seed], on: Hardware
+    trains: Sequence[Samples], ensemble: Ensemble, size: int, seeds: Sequence[Seed], on: Hardware
 ) -> Iterator[Batch]:
     """Every replicate's batches, as `ntk2st.training.Batches` gives them, without end.
 
     An epoch is shuffled one replicate at a time, while that one's rows are in the cache.
     """
-    sources = [fleet.encode(on.place(train.rows)[None])[0] for train in trains]
+    sources = [ensemble.encode(on.place(train.rows)[None])[0] for train in trains]
     labels, balance = on.place(trains[0].labels), on.place(trains[0].balance)
     rows = labels.new_empty(len(seeds), *sources[0].shape)
     targets, weights = labels.new_empty(2, len(seeds), len(labels))

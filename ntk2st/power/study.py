@@ -3,6 +3,7 @@
 import math
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -12,13 +13,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from ntk2st.api import METHODS, two_sample_test
 from ntk2st.data.samples import null_of
-from ntk2st.errors import InputError, check_between, check_choice, check_integer
+from ntk2st.errors import DivergenceError, InputError, check_between, check_choice, check_integer
+from ntk2st.methods.protocol import Protocol
 from ntk2st.networks.scoring import is_plain, score
 from ntk2st.power.grid import Cell
-from ntk2st.power.replicates import Hardware, Outcomes, Stopped, run_replicates
-from ntk2st.protocol import Protocol
+from ntk2st.power.replicates import Hardware, Outcomes, one_test, run_replicates, run_tests
 from ntk2st.seeding import Seed
 from ntk2st.training import batch_rows
 
@@ -26,6 +26,7 @@ MAX_REPLICATES = 1_000_000
 _CPU_BUDGET = 1 << 30
 _CACHED_ACTIVATIONS = 400_000  # Numbers in one layer of a chunk, on a CPU.
 _MAX_CPU_CHUNK = 64
+_TESTS_A_CHUNK = 16
 
 
 class Job(NamedTuple):
@@ -47,8 +48,6 @@ class Study:
         replicates: Tests in each cell.
         seed: With the replicate's number, it fixes data, weights, batches and permutations.
         level: Also run each cell with both samples drawn from the first distribution.
-        method: ``"split"`` is the protocol's own network. Any other method of `two_sample_test`
-            runs with its own defaults, on the training and test rows together.
         hardware: The device and the dtype.
         memory_budget: Bytes for all the chunks in flight; 1 GB, or half a GPU's free memory.
         chunk: Replicates to train at once; sized to the cache and the budget if None.
@@ -59,7 +58,6 @@ class Study:
     replicates: int
     seed: int
     level: bool
-    method: str
     hardware: Hardware
     memory_budget: float | None = None
     chunk: int | None = None
@@ -68,13 +66,17 @@ class Study:
         check_integer("replicates", self.replicates, 1, MAX_REPLICATES)
         check_integer("seed", self.seed, 0)
         check_choice("level", self.level, (True, False))
-        check_choice("method", self.method, METHODS)
         if self.epochs[0] < 0:
             raise InputError(f"epochs must not be negative, got {self.epochs[0]}")
         if self.memory_budget is not None:
             check_between("memory_budget", self.memory_budget, 0)
         if self.chunk is not None:
             check_integer("chunk", self.chunk, 1)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the replicates train as ensembles; any other method tests one at a time."""
+        return self.cells[0].protocol.is_plain
 
     @property
     def parts(self) -> list[tuple[int, bool]]:
@@ -88,7 +90,7 @@ class Study:
         places: dict[str, list[str]] = {}
         for cell in self.cells:
             for sentence in self._out_of_reach(cell.protocol):
-                where = ", ".join(f"{axis} {value:g}" for axis, value in cell.values.items())
+                where = ", ".join(f"{axis} {value}" for axis, value in cell.values.items())
                 places.setdefault(sentence, []).append(where)
         at = {
             key: f" at {'; '.join(own)}" * (len(own) < len(self.cells))
@@ -97,12 +99,15 @@ class Study:
         return [f"The test could not reject{at[sentence]}. {sentence}" for sentence in places]
 
     def _out_of_reach(self, protocol: Protocol) -> Sequence[str]:
-        train, test = protocol.source.draw(Seed(self.seed))
-        if self.method == "split":
-            return protocol.test.out_of_reach(protocol.test.floor(test.n_x, test.n_y))
-        rows = train.joined(test)
-        result = two_sample_test(rows.x, rows.y, method=self.method, **vars(protocol.test))
-        return () if result.can_reject else result.warnings[:1]
+        if self.is_plain:
+            test = protocol.source.draw(Seed(self.seed))[1]
+            generator = np.random.default_rng(0)
+            floor = protocol.test(torch.zeros(len(test)), test.n_x, generator, test.groups).floor
+            return protocol.test.out_of_reach(floor)
+        with suppress(DivergenceError):
+            result = one_test(protocol, Seed(self.seed), self.hardware.device)
+            return () if result.can_reject else result.warnings[:1]
+        return ()
 
     def jobs(self, done: Sequence[Job] = (), processes: int = 1) -> list[Job]:
         """Chunks that cover what ``done`` does not, evenly enough to keep every thread busy."""
@@ -138,9 +143,9 @@ class Study:
     def _outcomes(self, job: Job, stop: Event) -> Outcomes:
         protocol = self._nulls[job.cell] if job.null else self.cells[job.cell].protocol
         seeds = [Seed(self.seed, replicate) for replicate in range(job.start, job.stop)]
-        if self.method == "split":
+        if self.is_plain:
             return run_replicates(protocol, seeds, self.epochs, self.hardware, stop)
-        return _by_method(self.method, protocol, seeds, stop)
+        return run_tests(protocol, seeds, self.hardware, stop)
 
     @cached_property
     def _nulls(self) -> list[Protocol]:
@@ -180,7 +185,7 @@ class Study:
             size = self._budget / self._workers / demand.nbytes
             if self.hardware.device.type == "cpu":
                 size = min(size, _MAX_CPU_CHUNK, _CACHED_ACTIVATIONS / demand.activations)
-            sizes.append(self.chunk or max(1, int(size)))
+            sizes.append(self.chunk or (max(1, int(size)) if self.is_plain else _TESTS_A_CHUNK))
         return sizes
 
 
@@ -194,6 +199,8 @@ class _Demand(NamedTuple):
 
 def _demand(protocol: Protocol, seed: Seed, tests: int, on: Hardware) -> _Demand:
     train, test = protocol.source.draw(seed)
+    if not protocol.is_plain:  # A chunk is then only what is saved at a time.
+        return _Demand(1, 1, plain=True)
     try:
         network = protocol.network(train, seed)
     except TypeError as error:
@@ -214,15 +221,3 @@ def _demand(protocol: Protocol, seed: Seed, tests: int, on: Hardware) -> _Demand
 def _size(output: object) -> int:
     parts = output if isinstance(output, tuple) else (output,)
     return sum(part.numel() for part in parts if isinstance(part, torch.Tensor))
-
-
-def _by_method(method: str, protocol: Protocol, seeds: Sequence[Seed], stop: Event) -> Outcomes:
-    outcomes = Outcomes.blank(len(seeds), 1)
-    for index, seed in enumerate(seeds):
-        if stop.is_set():
-            raise Stopped
-        train, test = protocol.source.draw(seed)
-        rows, own = train.joined(test), int(seed.generator("method").integers(2**62))
-        result = two_sample_test(rows.x, rows.y, method=method, seed=own, **vars(protocol.test))
-        outcomes.put(index, result.statistic, result.pvalue, result.null_distribution)
-    return outcomes

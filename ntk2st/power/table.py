@@ -1,6 +1,6 @@
 """From the replicates' outcomes to the table of a study."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,9 @@ from ntk2st.power.grid import AXES
 from ntk2st.power.replicates import Outcomes
 from ntk2st.power.study import Job
 from ntk2st.stats import rate_interval
+
+_POWER = ("replicates", "power", "low", "high", "diverged")
+_LEVEL = (None, "level", "level_low", "level_high", "level_diverged")
 
 Results = dict[tuple[int, bool], Outcomes]
 
@@ -37,15 +40,10 @@ def power_table(
         if (index, False) not in results:
             continue
         columns = {"width": values.get("width", np.nan), "epoch": list(epochs)}
-        columns |= _rates(
-            results[index, False], alpha, ("replicates", "power", "low", "high", "diverged")
-        )
+        columns |= _rates(results[index, False], alpha, _POWER)
         if (index, True) in results:
-            names = (None, "level", "level_low", "level_high", "level_diverged")
-            columns |= _rates(results[index, True], alpha, names)
-        tables.append(
-            pd.DataFrame(columns | {axis: values[axis] for axis in AXES if axis in values})
-        )
+            columns |= _rates(results[index, True], alpha, _LEVEL)
+        tables.append(pd.DataFrame(columns | {axis: values[axis] for axis in _in_order(values)}))
     return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
 
 
@@ -53,6 +51,15 @@ def _rates(outcomes: Outcomes, alpha: float, names: Sequence[str | None]) -> dic
     n, rejections = len(outcomes.pvalue), (outcomes.pvalue <= alpha).sum(0)
     values = (n, rejections / n, *rate_interval(rejections, n), np.isnan(outcomes.pvalue).sum(0))
     return {name: value for name, value in zip(names, values, strict=True) if name}
+
+
+def axes_of(table: pd.DataFrame) -> list[str]:
+    """The columns that say which cell a row is of."""
+    return _in_order([name for name in table if name not in ("epoch", *_POWER, *_LEVEL)])
+
+
+def _in_order(axes: Collection[str]) -> list[str]:
+    return [axis for axis in dict.fromkeys([*AXES, *axes]) if axis in axes]
 
 
 def at_last_epoch(table: pd.DataFrame) -> pd.DataFrame:
@@ -70,8 +77,8 @@ def rows_needed(table: pd.DataFrame, target: float) -> pd.DataFrame:
     # With a ratio, the width follows the size.
     others = [
         axis
-        for axis in AXES
-        if axis in table and axis != "size" and not (axis == "width" and "ratio" in table)
+        for axis in axes_of(table)
+        if axis != "size" and not (axis == "width" and "ratio" in table)
     ]
     answers = []
     for _, group in last.groupby(others, dropna=False):

@@ -15,7 +15,7 @@ BLUE, RED, GREEN, ORANGE, PURPLE, SKY = COLOURS = (
     *("#e69f00", "#cc79a7", "#56b4e9"),
 )
 INK, GREY = "#1c2430", "#9aa4b1"
-TIME = "training time t (learning rate × steps)"
+TIME = "training time t (sum of learning rates)"
 _MAX_POINTS = 2000
 _MAX_BAND_POINTS = 300
 

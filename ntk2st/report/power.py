@@ -6,12 +6,11 @@ import numpy as np
 import pandas as pd
 
 from ntk2st.folder import RunFolder
-from ntk2st.power.grid import AXES
+from ntk2st.methods.permutations import PermutationTest
 from ntk2st.power.store import saved_chunks
-from ntk2st.power.table import Results, at_last_epoch, merge, power_table, rows_needed
+from ntk2st.power.table import Results, at_last_epoch, axes_of, merge, power_table, rows_needed
 from ntk2st.report import power_plots
 from ntk2st.report.page import Page, Panel, as_yaml, table_of, text
-from ntk2st.stats import PermutationTest
 from ntk2st.storage import reading
 
 
@@ -36,7 +35,7 @@ def summary_tables(study: Stored) -> list[pd.DataFrame]:
     table = study.table
     last = at_last_epoch(table).dropna(axis=1, how="all")
     unneeded = [name for name in last if name.endswith("diverged") and not last[name].any()]
-    axes = [axis for axis in AXES if axis in last]
+    axes = axes_of(last)
     last = last[axes + [name for name in last if name not in (*axes, *unneeded)]]
     if "size" not in table:
         return [last]

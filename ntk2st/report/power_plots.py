@@ -8,8 +8,7 @@ import pandas as pd
 import torch
 from matplotlib.figure import Figure
 
-from ntk2st.power.grid import AXES
-from ntk2st.power.table import Results, at_last_epoch
+from ntk2st.power.table import Results, at_last_epoch, axes_of
 from ntk2st.report.findings.crossings import crossing_panel
 from ntk2st.report.page import Panel, text
 from ntk2st.report.plots import BLUE, GREY, INK, RED, band, canvas, legend
@@ -21,7 +20,7 @@ _MAX_ANNOTATED = 400
 
 def power_panels(table: pd.DataFrame, alpha: float, target: float) -> list[Panel]:
     """The heatmap, and the curves along the epochs and along each axis that varies."""
-    varied = [axis for axis in AXES if axis in table and table[axis].nunique() > 1]
+    varied = [axis for axis in axes_of(table) if table[axis].nunique() > 1]
     varied = [axis for axis in varied if not (axis == "width" and "ratio" in table)]
     panels, several = [], table["epoch"].nunique() > 1
     if several and varied:
@@ -61,6 +60,10 @@ def heatmap(table: pd.DataFrame, axes_varied: list[str]) -> Figure:
 def _curves(
     table: pd.DataFrame, along: str, others: list[str], rate: str, line: float | None
 ) -> Panel:
+    names = None
+    if not pd.api.types.is_numeric_dtype(table[along]):  # Such as lists; they keep their order.
+        places, names = pd.factorize(table[along].astype(str))
+        table = table.assign(**{along: places})
     logarithmic = (
         along in ("size", "lr", "width", "ratio", "dim")
         and table[along].max() >= 10 * table[along].min()
@@ -84,7 +87,9 @@ def _curves(
         )
     if line is not None:
         axes.axhline(line, color=GREY, linestyle="--", linewidth=1)
-    if along != "epoch" and len(values := table[along].unique()) <= 7:
+    if names is not None:
+        axes.set_xticks(range(len(names)), names, parse_math=False)
+    elif along != "epoch" and len(values := table[along].unique()) <= 7:
         axes.set_xticks(values, [_label(value) for value in values])
     axes.set_ylim(0, 1.02 if rate == "power" else None)
     legend(axes, columns=3 if len(others) < 2 else 2)
@@ -171,4 +176,7 @@ def statistic_panels(results: Results, config: dict[str, Any]) -> list[Panel]:
 
 
 def _label(key: Any) -> str:
-    return ", ".join(f"{value:g}" for value in (key if isinstance(key, tuple) else (key,)))
+    return ", ".join(
+        value if isinstance(value, str) else f"{value:g}"
+        for value in (key if isinstance(key, tuple) else (key,))
+    )

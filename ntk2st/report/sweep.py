@@ -11,7 +11,7 @@ from scipy.special import stdtrit
 
 from ntk2st.errors import InputError
 from ntk2st.folder import RunFolder, flatten
-from ntk2st.power.grid import AXES
+from ntk2st.power.table import axes_of
 from ntk2st.report.page import Page, Panel, table_of, text
 from ntk2st.report.plots import TIME, band, canvas, legend
 from ntk2st.report.power import read_study
@@ -19,6 +19,7 @@ from ntk2st.stats import rate_interval
 
 _NOT_SETTINGS = ("seed", "replicate", "output_dir", "resume", "logger.", "found.")
 _MAX_CURVES = 12
+_MAX_SETTINGS = 40
 
 Groups = dict[str, list[RunFolder]]
 
@@ -38,10 +39,10 @@ def sweep_page(jobs: Sequence[RunFolder]) -> tuple[Page, pd.DataFrame]:
     keys = dict.fromkeys(
         key for config in configs for key in config if not key.startswith(_NOT_SETTINGS)
     )
-    varied = [key for key in keys if len({str(config.get(key)) for config in configs}) > 1]
+    varied = [key for key in keys if _varies(key, configs)]
     by_seed: dict[str, dict[object, RunFolder]] = {}
     for job, config in zip(jobs, configs, strict=True):
-        label = ", ".join(f"{key}={config[key]}" for key in varied if key in config)
+        label = ", ".join(_setting(key, config[key]) for key in varied if key in config)
         # Two jobs with one setting and one seed are the same job, and count once.
         by_seed.setdefault(label or "all", {})[config["seed"], config.get("replicate")] = job
     groups = {label: list(each.values()) for label, each in by_seed.items()}
@@ -56,9 +57,24 @@ def sweep_page(jobs: Sequence[RunFolder]) -> tuple[Page, pd.DataFrame]:
         Panel("By setting", caption, table=table_of(shown.to_dict("list")), wide=True),
         *plots,
     ]
-    summary = f"The jobs differ in {', '.join(varied) or 'their seeds alone'}."
+    named = ", ".join(varied).replace("method._target_", "method")
+    summary = f"The jobs differ in {named or 'their seeds alone'}."
     facts = {"jobs": text(len(jobs)), "settings": text(len(groups))}
     return Page("A sweep.", summary, facts, panels), table
+
+
+def _varies(key: str, configs: list[dict[str, Any]]) -> bool:
+    """Methods have different options, so one of those varies only among the jobs that have it."""
+    if not key.startswith("method.") or key == "method._target_":
+        return len({str(config.get(key)) for config in configs}) > 1
+    pairs = {(config["method._target_"], str(config[key])) for config in configs if key in config}
+    return len(pairs) > len(dict(pairs))
+
+
+def _setting(key: str, value: object) -> str:
+    if key == "method._target_":
+        return f"method={str(value).removeprefix('ntk2st.methods.')}"
+    return f"{key}={value}"
 
 
 def _runs(groups: Groups) -> tuple[pd.DataFrame, list[Panel]]:
@@ -83,7 +99,11 @@ def _runs(groups: Groups) -> tuple[pd.DataFrame, list[Panel]]:
         curves[label] = [job.read_metrics().set_index("time") for job in results]
     names = {"stat/test": "test statistic", "ntk/drift_rel": "relative drift"}
     plots = [
-        _plot({label: [log[key] for log in logs] for label, logs in curves.items()}, TIME, name)
+        _plot(
+            {label: [log[key] for log in logs if key in log] for label, logs in curves.items()},
+            TIME,
+            name,
+        )
         for key, name in names.items()
     ]
     return pd.DataFrame(rows), [panel for panel in plots if panel.figure]
@@ -105,12 +125,12 @@ def _studies(groups: Groups) -> tuple[pd.DataFrame, list[Panel]]:
         table = pd.concat([read_study(job).table for job in jobs])
         if table.empty:
             continue
-        axes_used = [axis for axis in AXES if axis in table]
+        axes_used = axes_of(table)
         pooled = _pooled(table, [*axes_used, "epoch"])
         cells = pooled.groupby(axes_used, dropna=False)
         for key, cell in cells:
             where = "".join(
-                f", {axis} {value:g}" for axis, value in zip(axes_used, key, strict=True)
+                f", {axis} {text(value)}" for axis, value in zip(axes_used, key, strict=True)
             )
             if len(axes.lines) < _MAX_CURVES:
                 band(
@@ -130,7 +150,30 @@ def _studies(groups: Groups) -> tuple[pd.DataFrame, list[Panel]]:
     plots = (
         [Panel("Power against epoch", "With exact 95% intervals.", figure)] if axes.lines else []
     )
-    return pd.concat(tables) if tables else pd.DataFrame(), plots
+    if not tables:
+        return pd.DataFrame(), plots
+    table = pd.concat(tables)
+    return table, [_by_setting(table), *plots]
+
+
+def _by_setting(table: pd.DataFrame) -> Panel:
+    """Every setting side by side, whether or not its method has epochs."""
+    shown = table.head(_MAX_SETTINGS)
+    varied = [axis for axis in axes_of(shown.drop(columns="setting")) if shown[axis].nunique() > 1]
+    labels = [
+        ", ".join([row["setting"], *(f"{axis} {text(row[axis])}" for axis in varied)])
+        for row in shown.to_dict("records")
+    ]
+    figure, axes = canvas("power", "", width=10)
+    figure.set_figheight(1 + 0.3 * max(len(shown), 3))
+    errors = [shown["power"] - shown["low"], shown["high"] - shown["power"]]
+    axes.errorbar(shown["power"], range(len(shown)), xerr=errors, fmt="o", capsize=3)
+    axes.set_yticks(range(len(shown)), [label[:70] for label in labels], parse_math=False)
+    axes.set(xlim=(-0.02, 1.02), ylim=(len(shown) - 0.5, -0.5))
+    caption = "After the last epoch, with exact 95% intervals."
+    if len(shown) < len(table):
+        caption += f" These are the first {len(shown)} rows of the table."
+    return Panel("Power by setting", caption, figure, wide=True)
 
 
 def _pooled(table: pd.DataFrame, keys: list[str]) -> pd.DataFrame:

@@ -40,16 +40,18 @@ def page(folder: RunFolder) -> Page:
 def _null_panel(result: TwoSampleResult) -> Panel:
     null = result.null_distribution
     caption = (
-        f"The statistic under {len(null):,} relabellings of the held-out rows. The p-value is the "
+        f"The statistic under {len(null):,} relabellings of the tested rows. The p-value is the "
         "share of labellings, the true one included, that reach the red mark."
     )
+    if result.method == "auto":
+        caption = f"The test's strongest part under {len(null):,} relabellings of the rows."
     return Panel("Against chance", caption, null_histogram(null, result.statistic))
 
 
 def _in_plain_words(result: TwoSampleResult) -> str:
     chance = (
-        "If both samples came from one distribution, a network would tell their held-out rows "
-        f"apart this well with probability {result.pvalue:.3g}."
+        "If both samples came from one distribution, the test would tell them apart "
+        f"this well with probability {result.pvalue:.3g}."
     )
     if not result.can_reject:
         return "Its p-value says nothing about the samples: none could have reached the level."

@@ -51,7 +51,7 @@ def main(config: Config) -> None:
             **fingerprint(study.cells[0].protocol),
             "cells": [cell.values for cell in study.cells],
             "warnings": study.warnings,
-            "epochs": list(study.epochs) if study.method == "split" else None,
+            "epochs": list(study.epochs) if study.is_plain else None,
         }
         folder = cluster.from_first(lambda: open_folder(config))
         jobs = cluster.from_first(lambda: study.jobs(saved_jobs(folder.path), cluster.size))
@@ -134,12 +134,19 @@ def _study(config: Config, device: torch.device) -> Study:
         raise InputError("a study takes trainer.precision=32-true or 64-true")
     return make_study(
         make_protocol(config),
-        {axis: options[f"{axis}s"] for axis in AXES},
+        _grid(options),
         trainer["max_epochs"] if options["epochs"] is None else options["epochs"],
         config["model"].get("width"),
         seed=config["seed"],
         hardware=Hardware(device, weight_dtype(trainer)),
-        **{
-            key: options[key] for key in ("replicates", "level", "method", "memory_budget", "chunk")
-        },
+        **{key: options[key] for key in ("replicates", "level", "memory_budget", "chunk")},
     )
+
+
+def _grid(options: Config) -> Config:
+    named = {axis: options[f"{axis}s"] for axis in AXES if options[f"{axis}s"] is not None}
+    if not isinstance(options["grid"], dict):
+        raise InputError("power.grid takes lists by name, as in +power.grid.n_train=[50,200]")
+    if twice := named.keys() & options["grid"].keys():
+        raise InputError(f"give power.{min(twice)}s or power.grid.{min(twice)}, not both")
+    return named | options["grid"]

@@ -3,7 +3,7 @@
 import inspect
 from contextlib import nullcontext, suppress
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, cast
 
 from hydra import compose, initialize_config_module
 from hydra.core.global_hydra import GlobalHydra
@@ -44,9 +44,14 @@ def _default(key: str, stored: Config) -> Any:
             default = inspect.signature(resolve_name(target)).parameters[name].default
             return list(default) if isinstance(default, tuple) else default
         return None
+    return flatten(default_config(stored["command"], stored.get("trainer", {}))).get(key)
+
+
+def default_config(command: str, trainer: Config | None = None) -> Config:
+    """A command's config with no override, but for the ``trainer``, to which other keys refer."""
     running = GlobalHydra.instance().is_initialized()
     with nullcontext() if running else initialize_config_module("ntk2st.conf", version_base="1.3"):
-        defaults = compose(stored["command"])
+        defaults = compose(command)
     OmegaConf.set_struct(defaults, False)
-    defaults.merge_with({"trainer": stored.get("trainer", {})})  # Other defaults refer to it.
-    return OmegaConf.select(defaults, key, throw_on_resolution_failure=False)
+    defaults.merge_with({"trainer": trainer or {}, "output_dir": ""})
+    return cast(Config, OmegaConf.to_container(defaults, resolve=True))

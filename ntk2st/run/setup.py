@@ -1,41 +1,31 @@
 """From a config to the parts of one test, and to the folder that will hold it."""
 
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
-import torch
-from torch import nn
-
-from ntk2st.errors import InputError, check_between, check_choice
+from ntk2st.cautions import cautions
+from ntk2st.data import Files, Source
+from ntk2st.errors import InputError, check_choice
 from ntk2st.folder import RunFolder
-from ntk2st.protocol import Protocol
+from ntk2st.methods.permutations import STUDY_PERMUTATIONS, PermutationTest, usual_permutations
+from ntk2st.methods.protocol import Protocol
 from ntk2st.run.cluster import weight_dtype
-from ntk2st.run.config import Config, blaming, build, factory
+from ntk2st.run.config import Config, blaming, build
+from ntk2st.run.method import make_method
 from ntk2st.run.restart import earlier_folders, note_fresh_start, sweep_folder
 from ntk2st.run.resuming import first_change
 from ntk2st.run.tracking import Tracker
-from ntk2st.stats import LOSSES, STUDY_PERMUTATIONS, PermutationTest, usual_permutations
 
 
 def make_protocol(config: Config) -> Protocol:
-    """The data, network, optimiser and permutation test that a config describes."""
+    """The data, the method and the level that a config describes."""
     weight_dtype(config["trainer"])
     with blaming("test"):
         if config["test"]["n_permutations"] is None:
             config["test"]["n_permutations"] = _default_permutations(config)
         test = PermutationTest(**config["test"])
-    with blaming("optimizer"):
-        check_between("optimizer.lr", config["optimizer"]["lr"], 0, 1e30)
-        optimizer = factory(config["optimizer"])
-        optimizer([nn.Parameter(torch.zeros(1))])  # A bad option fails now, not in training.
-    model = partial(build, config, "model")
-    check_choice("loss", config["loss"], LOSSES)
-    check_choice("kernel", config["kernel"], ("trained", "frozen"))
-    loss, frozen = LOSSES[config["loss"]], config["kernel"] == "frozen"
-    return Protocol(
-        build(config, "data"), model, optimizer, config["batch_size"], test, loss, frozen
-    )
+    method = make_method(config)
+    return Protocol(build(config, "data"), method, test)
 
 
 def _default_permutations(config: Config) -> int:
@@ -49,6 +39,13 @@ def _default_permutations(config: Config) -> int:
 def fingerprint(protocol: Protocol) -> Config:
     """To store under ``found``, so that a job is not resumed on files that have changed."""
     return {"data_checksum": getattr(protocol.source, "checksum", None)}
+
+
+def source_warnings(source: Source) -> tuple[str, ...]:
+    """Reasons to doubt a verdict on a user's files."""
+    if not isinstance(source, Files) or source.same:
+        return ()
+    return (*source.table.notes, *cautions(source.table))
 
 
 def open_folder(config: Config) -> RunFolder:

@@ -1,16 +1,23 @@
 """``ntk2st train``: one tracked training run, from config to verdict."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from ntk2st.errors import DivergenceError, InputError
 from ntk2st.folder import RunFolder
+from ntk2st.methods.protocol import Protocol
+from ntk2st.networks.isolation import as_device
+from ntk2st.power.replicates import one_test
 from ntk2st.report import write_report
+from ntk2st.result import summary_of
 from ntk2st.run.analyse import make_analyses, pending
-from ntk2st.run.cluster import joined
+from ntk2st.run.cluster import accelerator, joined
 from ntk2st.run.config import Config
 from ntk2st.run.history import History
 from ntk2st.run.memory import check_rows
-from ntk2st.run.setup import fingerprint, make_protocol, make_tracker, open_folder
+from ntk2st.run.setup import fingerprint, make_protocol, make_tracker, open_folder, source_warnings
+from ntk2st.run.tracking import Tracker
+from ntk2st.seeding import Seed
 
 
 def main(config: Config) -> None:
@@ -18,6 +25,9 @@ def main(config: Config) -> None:
     protocol, analyses, tracker = make_protocol(config), make_analyses(config), make_tracker(config)
     check_rows(protocol.source, config)
     config["found"] = fingerprint(protocol)
+    if not protocol.is_plain:
+        _test_once(config, protocol, tracker)
+        return
     with joined(config) as cluster:
         folder = cluster.from_first(lambda: open_folder(config))
         tested = cluster.from_first(folder.read_result) is not None
@@ -45,6 +55,23 @@ def main(config: Config) -> None:
         finally:  # Whatever fails after the test costs no verdict.
             if cluster.is_first and (result := folder.read_result()):
                 print(f"{result}\n  folder     {folder.path}", flush=True)
+
+
+def _test_once(config: Config, protocol: Protocol, tracker: Tracker) -> None:
+    """A run of a method that Lightning does not train: a verdict and a report, with no curves."""
+    seed, folder = Seed(config["seed"], config["replicate"]), open_folder(config)
+    if (result := folder.read_result()) is None:
+        result = one_test(protocol, seed, as_device(accelerator(config["trainer"])))
+        warnings = (*result.warnings, *source_warnings(protocol.source))
+        result = replace(result, seed=seed.value, warnings=warnings)
+    try:
+        if folder.read_result() is None or not folder.report.exists():
+            with folder.claimed(config), tracker.running(folder.path, config):
+                folder.write_result(result)
+                tracker.summarise(summary_of(result))
+                tracker.show(write_report(folder.path))
+    finally:
+        print(f"{result}\n  folder     {folder.path}", flush=True)
 
 
 def _check_metrics(config: Config, folder: RunFolder) -> None:

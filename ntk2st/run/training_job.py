@@ -3,6 +3,7 @@
 import math
 import signal
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -13,15 +14,13 @@ from ntk2st.analyses.run import Run
 from ntk2st.callbacks import ZeroTimePrediction
 from ntk2st.callbacks.clock import rates_of
 from ntk2st.callbacks.observer import observers_of
-from ntk2st.cautions import cautions
-from ntk2st.data import Files, Source
 from ntk2st.errors import InputError, InterruptedRun
 from ntk2st.folder import RunFolder
+from ntk2st.methods.protocol import Protocol
 from ntk2st.module import TwoSampleData, TwoSampleModule
 from ntk2st.networks.scoring import score, score_blind
-from ntk2st.protocol import Protocol
 from ntk2st.report import write_report
-from ntk2st.result import TwoSampleResult, to_record
+from ntk2st.result import TwoSampleResult, summary_of
 from ntk2st.run.analyse import Analysis, adopt_analyses, analyse
 from ntk2st.run.cluster import Cluster, accelerator, weight_dtype
 from ntk2st.run.config import Config, blaming
@@ -30,6 +29,7 @@ from ntk2st.run.loading import checkpoint_extras, read_checkpoint
 from ntk2st.run.logger import RunLogger
 from ntk2st.run.memory import check_network
 from ntk2st.run.progress import quiet_lightning
+from ntk2st.run.setup import source_warnings
 from ntk2st.run.tracking import Tracker
 from ntk2st.run.trainer import make_trainer
 from ntk2st.streams import note
@@ -138,9 +138,7 @@ class TrainingJob:
 
     def _conclude(self, analyses: dict[str, Analysis], result: TwoSampleResult, steps: int) -> None:
         data, folder = self.data, self.folder
-        summary = to_record(result) | {"verdict": result.verdict}
-        del summary["null_distribution"]
-        self.tracker.summarise(summary)
+        self.tracker.summarise(summary_of(result))
         run = Run(
             *(self.protocol, data.seed, data.train, data.test, data.population),
             *(self.network, steps, result, folder.read_metrics(), cache(self._forecast)),
@@ -164,20 +162,10 @@ class TrainingJob:
         )
         test, seed = self.protocol.test, self.data.seed
         scores = score_blind(network, held_out.rows)
-        statistic, pvalue, null = test(scores, held_out.n_x, seed.generator("permutations"))
-        unreached = test.out_of_reach(test.floor(held_out.n_x, held_out.n_y), pvalue.item())
-        return TwoSampleResult(
-            method="split",
-            statistic=statistic.item(),
-            pvalue=pvalue.item(),
-            alpha=float(test.alpha),
-            n_x=train.n_x + held_out.n_x,
-            n_y=train.n_y + held_out.n_y,
-            seed=int(seed.value),
-            null_distribution=null.numpy(),
-            warnings=(*unreached, *_warnings(self.protocol.source)),
-            can_reject=not unreached,
-        )
+        verdict = test(scores, held_out.n_x, seed.generator("permutations"), held_out.groups)
+        sizes = train.n_x + held_out.n_x, train.n_y + held_out.n_y
+        result = test.result(verdict, self.protocol.method.name, *sizes, seed)
+        return replace(result, warnings=(*result.warnings, *source_warnings(self.protocol.source)))
 
     def _forecast(self) -> Forecast:
         """The forecast that the callback made, or would have made."""
@@ -185,9 +173,3 @@ class TrainingJob:
         callback = used[0] if used else ZeroTimePrediction()
         initial = self.protocol.network(self.data.train, self.data.seed)
         return callback.forecast or callback.make_forecast(initial, self.data)
-
-
-def _warnings(source: Source) -> tuple[str, ...]:
-    if not isinstance(source, Files) or source.same:
-        return ()
-    return (*source.table.notes, *cautions(source.table))

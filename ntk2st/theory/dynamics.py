@@ -12,8 +12,7 @@ from torch import Tensor
 from ntk2st.errors import InputError
 from ntk2st.networks.isolation import isolated
 from ntk2st.networks.scoring import check_real
-
-_NEGLIGIBLE = 1e-12  # Relative to the largest eigenvalue.
+from ntk2st.ntk.nystrom import positive_eigenpairs
 
 
 def as_float64(values: Any, name: str) -> Tensor:
@@ -133,13 +132,6 @@ def weighted_spectrum(gram: Tensor, labels: Tensor) -> Spectrum:
     root = torch.where(labels > 0, (labels > 0).sum(), (labels < 0).sum()).double().rsqrt()
     eigenvalues, vectors = positive_eigenpairs(root[:, None] * gram * root)
     return Spectrum(eigenvalues, (root * labels) @ vectors, root[:, None] * vectors / eigenvalues)
-
-
-def positive_eigenpairs(matrix: Tensor) -> tuple[Tensor, Tensor]:
-    """The eigenpairs of a symmetric matrix that stand above rounding, largest first."""
-    values, vectors = torch.linalg.eigh(matrix)
-    kept = values > _NEGLIGIBLE * values[-1:].clamp(min=0)
-    return values[kept].flip(0), vectors[:, kept].flip(1)
 
 
 class FrozenPrediction(NamedTuple):

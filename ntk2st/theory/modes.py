@@ -13,7 +13,7 @@ from ntk2st.data.samples import Samples
 from ntk2st.networks.isolation import isolated
 from ntk2st.networks.scoring import check_real
 from ntk2st.ntk import empirical_ntk
-from ntk2st.theory.dynamics import positive_eigenpairs, weighted_spectrum
+from ntk2st.ntk.nystrom import nystrom
 
 _MAX_ROWS = 32_768  # More would add time and hardly any precision.
 _CHUNK = 4096
@@ -81,25 +81,23 @@ def forecast(
     shuffle = torch.Generator().manual_seed(0)  # The first rows of a sorted sample are no sample.
     x, y = (rows[torch.randperm(len(rows), generator=shuffle)] for rows in (samples.x, samples.y))
     network, samples = deepcopy(network).cpu().double(), Samples.of(x, y).head(_MAX_ROWS)
-    chosen = samples.head(landmarks)
-    spectrum = weighted_spectrum(empirical_ntk(network, chosen.rows), chosen.labels)
-    # Nyström features: their inner product is the kernel, so their principal axes are its modes.
-    features = Eigenfunctions(
-        network, chosen.rows, spectrum.extension * spectrum.eigenvalues.sqrt()
-    )
-    (mean_x, second_x), (mean_y, second_y) = (
-        _moments(features, samples.x),
-        _moments(features, samples.y),
-    )
-    eigenvalues, axes = positive_eigenpairs(second_x + second_y)
-    kept = slice(min(modes, max(1, len(samples) // 4)))
-    eigenvalues = eigenvalues[kept].clone()
-    whitening = axes[:, kept] / eigenvalues.sqrt()
+    chosen = samples.head(landmarks).rows
+    means: list[Tensor] = []
 
-    on_x, on_y = mean_x @ whitening, mean_y @ whitening
+    def second_moment(weights: Tensor) -> Tensor:
+        features = Eigenfunctions(network, chosen, weights)
+        moments = [_moments(features, rows) for rows in (samples.x, samples.y)]
+        means.extend(first for first, _ in moments)
+        return moments[0][1] + moments[1][1]
+
+    eigenvalues, weights, axes = nystrom(empirical_ntk(network, chosen), second_moment)
+    kept = slice(min(modes, max(1, len(samples) // 4)))
+    eigenvalues, whitening = eigenvalues[kept].clone(), axes[:, kept]
+
+    on_x, on_y = (mean @ whitening for mean in means)
     # Each mode's two mean squares sum to 1, which leaves this for var_p/n + var_q/n.
     variance = (1 - on_x.square() - on_y.square()) / max(1, samples.n_x - 1)
-    functions = Eigenfunctions(network, chosen.rows, features.weights @ whitening)
+    functions = Eigenfunctions(network, chosen, weights @ whitening)
     energies = (on_x - on_y).square() - variance
     error = (2 * variance @ variance + (4 * variance @ energies).clamp(min=0)).sqrt().item()
     return Forecast(eigenvalues, functions, on_x - on_y, energies, error)

@@ -13,10 +13,11 @@ from ntk2st.analyses.run import Run
 from ntk2st.data import Gaussian
 from ntk2st.errors import InputError
 from ntk2st.folder import RunFolder
+from ntk2st.methods.permutations import PermutationTest
+from ntk2st.methods import Split
+from ntk2st.methods.protocol import Protocol
 from ntk2st.networks.bodies import fully_connected, linear
-from ntk2st.protocol import Protocol
 from ntk2st.seeding import Seed
-from ntk2st.stats import PermutationTest
 from tests import oracles
 
 TINY = (
@@ -34,7 +35,7 @@ def experiment(train):
         folder = train(f"experiment=bm_{name}", *overrides, *options, base=TINY)
         findings = RunFolder(folder).read_findings(name)
         assert findings.skipped == ""
-        assert title in (folder / "report.html").read_text()
+        assert title in (folder / "report.html").read_text("utf-8")
         return findings.values, {key: pd.DataFrame(each) for key, each in findings.tables.items()}
 
     return run
@@ -96,7 +97,11 @@ def test_spectral_bias(experiment):
 def untrained(model=fully_connected, optimizer=torch.optim.SGD, effect=0.5, known=True):
     source, seed = Gaussian(dim=2, effect=effect, n_train=10, n_test=10), Seed(0)
     optimizer = partial(optimizer, lr=0.05)
-    protocol = Protocol(source if known else object(), model, optimizer, None, PermutationTest())
+    protocol = Protocol(
+        source if known else object(),
+        Split.paper(model, optimizer, batch_size=None),
+        PermutationTest(),
+    )
     train, test = source.draw(seed)
     given = {"protocol": protocol, "seed": seed, "train": train, "test": test, "steps": 1}
     unused = dict.fromkeys(field.name for field in fields(Run))

@@ -15,7 +15,7 @@ BASE = (
 
 
 def found(folder, name):
-    record = json.loads((folder / "theory" / f"{name}.json").read_text())
+    record = json.loads((folder / "theory" / f"{name}.json").read_text("utf-8"))
     return record["values"] | record["tables"] if not record["skipped"] else record["skipped"]
 
 
@@ -56,7 +56,7 @@ def test_a_lazy_run_follows_the_theory(train):
         True,
         17,
     )
-    page = (folder / "report.html").read_text()
+    page = (folder / "report.html").read_text("utf-8")
     assert all(
         title in page
         for title in ["When the test detects", "A-posteriori bound", "vacuous for every network"]

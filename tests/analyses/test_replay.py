@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from ntk2st.protocol import Protocol
 from pytorch_lightning import Callback
 from torch import nn
 
@@ -15,7 +16,6 @@ from ntk2st.analyses import run as runs
 from ntk2st.data import Gaussian
 from ntk2st.folder import RunFolder
 from ntk2st.networks import PairedMLP
-from ntk2st.protocol import Protocol
 from ntk2st.seeding import Seed
 from ntk2st.training import Batches, fit
 from tests.helpers import SMALL, last_checkpoint, metrics
@@ -100,7 +100,7 @@ def test_every_analysis_follows_a_changing_rate(train, how, end):
     assert replay.tables["curves"]["train"] == pytest.approx(log["stat/train"][:31], abs=1e-5)
     assert replay.values["train_gap"] < replay.values["train_drift_bound"] < replay.values["train"]
     assert found(folder, "widths").values["widest_train_error"] < 0.01
-    assert "held over the first 30 of the run" in (folder / "report.html").read_text()
+    assert "held over the first 30 of the run" in (folder / "report.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize(
@@ -167,7 +167,7 @@ def test_amplified_rounding_is_excused_only_with_other_arithmetic(same_arithmeti
 def test_a_large_run_is_checked_in_part_and_says_so(train, monkeypatch):
     monkeypatch.setattr(runs, "_MAX_STEPS", 5)
     folder = train("theory=[zero_time,a_posteriori]", *meddle("weights"), base=BASE)
-    assert "Only the first 5 steps were checked" in (folder / "report.html").read_text()
+    assert "Only the first 5 steps were checked" in (folder / "report.html").read_text("utf-8")
     assert "by step 11" in found(folder, "a_posteriori").skipped
 
 
@@ -199,7 +199,7 @@ def test_a_lemma_that_the_run_exceeds_is_not_offered_as_a_bound(train):
     )
     assert table["value"][on_population] < bounds.values["weight_distance"]
     assert (table["vacuous"][on_population], table["vacuous"][on_sample]) == (True, False)
-    assert "beyond Lemma 5.4" in (folder / "report.html").read_text()
+    assert "beyond Lemma 5.4" in (folder / "report.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize("kernel", ["trained", "frozen"])

@@ -34,7 +34,7 @@ VIEWER = """<iframe src="report.html" width="390" onload="
 def written(tmp_path):
     def write(outcome):
         write_page(outcome, tmp_path / "report.html")
-        return (tmp_path / "report.html").read_text()
+        return (tmp_path / "report.html").read_text("utf-8")
 
     return write
 
@@ -62,7 +62,9 @@ def in_chromium(folder):
             f"--user-data-dir={folder / 'profile'}",
             *("--dump-dom", f"http://127.0.0.1:{server.server_port}/"),
         ]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
+        done = subprocess.run(
+            command, capture_output=True, encoding="utf-8", timeout=120, check=True
+        )
         server.shutdown()
     return json.loads(html.unescape(re.search("<body>(.*)</body>", done.stdout)[1])), asked
 

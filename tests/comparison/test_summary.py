@@ -10,9 +10,10 @@ from ntk2st.comparison.outcome import Outcome
 from ntk2st.comparison.summary import as_record, as_text
 from ntk2st.comparison.values import weights_of
 from ntk2st.data.arrays import as_table
+from ntk2st.methods import Auto
+from ntk2st.methods.permutations import PermutationTest
 from ntk2st.result import EffectSize
 from ntk2st.seeding import Seed
-from ntk2st.stats import PermutationTest
 from tests.comparison.outcomes import ESCAPE, MARKUP, hostile, outcome_of
 
 STEPS = np.arange(101.0)
@@ -80,7 +81,7 @@ def test_the_words_compare_each_paired_group_with_itself():
     )
     assert y.sales.median() > x.sales.median()
     table = as_table(x, y, group="shop")
-    found = Outcome(table, compare(table, "auto", PermutationTest(), Seed(0)), "row")
+    found = Outcome(table, compare(table, Auto(), PermutationTest(), Seed(0)), "row")
     assert found.changes["sales"].startswith("lower in 80 of 80 groups, typically by 1")
     first, second = (np.average(each, weights=weights_of(each)) for each in found.samples("sales"))
     assert second / first == pytest.approx(0.85, abs=0.01)

@@ -147,7 +147,7 @@ def test_the_command_finds_darker_images_and_shows_them(capsys):
     for path in Y.glob("*.png"):
         path.rename(Y / os.fsdecode(b"<b>\x1b\xff" + path.name.encode()))
     assert main(["test", "x", "y", "--json", "--check", "--report", "report.html"]) == 1
-    record, page = json.loads(capsys.readouterr().out), Path("report.html").read_text()
+    record, page = json.loads(capsys.readouterr().out), Path("report.html").read_text("utf-8")
     typical = [Path(row["file"]) for side in "xy" for row in record["typical_rows"][side]]
     assert all(path.exists() for path in typical) and record["importances"] == {}
     assert {path.parent for path in typical} == {X, Y}

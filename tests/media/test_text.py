@@ -100,7 +100,7 @@ def test_the_command_quotes_typical_texts_as_text(letters, capsys):
     Y.write_text("\n".join(f"<i>\x1b[2J{each}" for each in TEXTS[40:]))
     assert main(["test", "x.txt", "y.txt", "--text", "--check", "--report", "report.html"]) == 1
     assert "Most typical of y.txt:\n  <i>\\x1b[2Jawful value" in capsys.readouterr().out
-    assert r"<td>&lt;i&gt;\x1b[2Jawful value" in Path("report.html").read_text()
+    assert r"<td>&lt;i&gt;\x1b[2Jawful value" in Path("report.html").read_text("utf-8")
 
 
 def test_the_command_takes_an_encoding_for_each_file(letters, capsys):

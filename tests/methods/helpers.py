@@ -5,6 +5,8 @@ from ntk2st.data.arrays import as_table
 from ntk2st.data.pooled import Pooled
 from ntk2st.seeding import Seed
 
+METHODS = ("auto", "split", "spectral", "sequential", "mmd")
+
 
 def pool(x, y, **options):
     return Pooled.of(as_table(x, y, **options), Seed(0))

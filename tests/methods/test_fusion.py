@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from scipy.stats import norm, rankdata
 
 from ntk2st import two_sample_test
-from ntk2st.methods.fusion import evidence, log_ratios
-from ntk2st.methods.ranks import Ranks
+from ntk2st.methods.statistics.fusion import evidence, log_ratios
+from ntk2st.methods.statistics.ranks import Ranks
 
 columns = st.lists(st.integers(0, 6), min_size=2, max_size=30).filter(lambda a: len(set(a)) > 1)
 
@@ -26,7 +26,7 @@ def test_a_wave_is_averaged_over_the_ranks_of_a_tie(values):
     )
     k = np.pi * np.arange(1, 6)[:, None]
     expected = 2**0.5 * (np.sin(k * high) - np.sin(k * low)) / (k * (high - low))
-    waves = Ranks(torch.tensor(values).float()[:, None]).waves(slice(None), 5)
+    waves = Ranks(torch.tensor(values).float()[:, None]).cosines(slice(None), 5)
     assert waves[:, 0].numpy() == pytest.approx(expected.T, abs=1e-4)
 
 

@@ -5,9 +5,8 @@ import pandas as pd
 import pytest
 
 from ntk2st import two_sample_test
-from ntk2st.api import METHODS
-from ntk2st.methods import sequential, witness
-from tests.methods.helpers import visits
+from ntk2st.methods import Sequential, Split
+from tests.methods.helpers import METHODS, visits
 
 NULLS = {
     "unequal sizes": lambda g: (g.normal(size=(60, 3)), g.normal(size=(15, 3))),
@@ -17,14 +16,15 @@ NULLS = {
 
 
 @pytest.fixture(autouse=True)
-def brief_training(monkeypatch):
-    """The level depends neither on how long the network trains nor on the warnings."""
+def no_warnings(monkeypatch):
     monkeypatch.setattr("ntk2st.api.cautions", lambda table: ())
-    monkeypatch.setattr(witness, "_STEPS", (4, 4))
-    monkeypatch.setattr(sequential, "_STEPS", (4, 4))
 
 
-def alarms(draw, count, **options):
+def alarms(draw, count, method="auto", **options):
+    """The level does not depend on how long the network trains."""
+    options["method"] = {"split": Split(steps=4), "sequential": Sequential(steps=4)}.get(
+        method, method
+    )
     pairs = (draw(np.random.default_rng(seed)) for seed in range(count))
     return sum(
         two_sample_test(*pair, n_permutations=39, seed=seed, **options).reject

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from ntk2st import two_sample_test
-from ntk2st.methods import spectral
+from ntk2st.methods import Spectral, spectral
 from ntk2st.methods.units import Units
 from tests.methods.helpers import pool
 
@@ -28,23 +28,23 @@ def zero_time(gram, labels, mode):
     return shares @ (vectors.T @ (centre @ labels / labels.std(ddof=1))) ** 2 / shares.sum()
 
 
-def statistics(pooled, kernel):
+def statistics(pooled, method):
     units = Units(pooled, np.random.default_rng(0))
-    (bank,) = spectral.modes(kernel, units)
-    squares = (next(units.contrasts(1)).float() @ bank.means).square()
-    return [reduce(squares).item() for _, reduce in bank.statistics]
+    (modes,) = method.features(pooled, units)
+    squares = (next(units.contrasts(1)).float() @ modes.means).square()
+    return [reduce(squares).item() for _, reduce in modes.statistics]
 
 
 @pytest.mark.parametrize("landmarks", [50, 20], ids=["whole", "Nyström"])
-def test_the_statistic_at_each_time_is_that_of_the_formula(landmarks, monkeypatch):
-    monkeypatch.setattr(spectral, "_LANDMARKS", landmarks)
+def test_the_statistic_at_each_time_is_that_of_the_formula(landmarks):
+    method = Spectral(landmarks=landmarks)
     rng = np.random.default_rng(0)
     pooled = pool(rng.normal(size=(30, 4)), rng.normal(0.5, size=(20, 4)))
-    kernel = spectral.limit_kernel(pooled.rows)
+    kernel = method.kernel(pooled)
     across = kernel(slice(None)).double().numpy()
     gram = across @ np.linalg.solve(across[:landmarks], across.T)
-    expected = [zero_time(gram, pooled.first * 1.0, mode) for mode, _ in spectral._TIMES]
-    assert statistics(pooled, kernel) == pytest.approx(expected, rel=1e-3)
+    expected = [zero_time(gram, pooled.first * 1.0, mode) for mode in method.modes]
+    assert statistics(pooled, method) == pytest.approx(expected, rel=1e-3)
 
 
 def test_a_users_network_decides_what_can_be_seen():

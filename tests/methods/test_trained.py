@@ -8,36 +8,37 @@ from scipy.special import ndtri
 from ntk2st import two_sample_test
 from ntk2st.data.arrays import as_table
 from ntk2st.data.pooled import Pooled
-from ntk2st.methods import auto, sequential, split, witness
-from ntk2st.methods.verdict import Verdict
+from ntk2st.methods import Auto, Sequential, Split, auto, sequential
+from ntk2st.methods.learning import Learner
+from ntk2st.methods.permutations import PermutationTest, Verdict
+from ntk2st.methods.units import Units
 from ntk2st.seeding import Seed
-from ntk2st.stats import PermutationTest
 
 
-@pytest.mark.parametrize("module", [split, sequential])
-def test_no_row_is_scored_after_it_was_trained_on(module, monkeypatch):
-    trained, scored = set(), []
-    train, differences = witness.Learner.train, module.differences
+@pytest.mark.parametrize(
+    "method", [Split(steps=4), Sequential(steps=4)], ids=lambda each: each.name
+)
+def test_no_row_is_scored_after_it_was_trained_on(method, monkeypatch):
+    trained, scored, train = set(), [], Learner.train
 
     def spy_training(self, samples, steps):
         trained.update(samples.rows.flatten().tolist())
         return train(self, samples, steps)
 
-    def spy_scoring(network, pooled, *args, **options):
+    def spy_testing(pooled, *args, **options):
         assert trained and trained.isdisjoint(pooled.rows.flatten().tolist())
         assert pooled.rows[pooled.first].max() < pooled.rows[~pooled.first].min()
         scored.append(tuple(side.sum() for side in pooled.masks))
-        return differences(network, pooled, *args, **options)
+        return Units(pooled, *args, **options)
 
-    monkeypatch.setattr(witness.Learner, "train", spy_training)
-    monkeypatch.setattr(module, "differences", spy_scoring)
-    method = module.__name__.rpartition(".")[2]
+    monkeypatch.setattr(Learner, "train", spy_training)
+    monkeypatch.setattr(f"ntk2st.methods.{method.name}.Units", spy_testing)
     two_sample_test(range(30), range(30, 40), method=method)
     assert scored == [(15, 5)]
 
     trained.clear(), scored.clear()
     two_sample_test(range(40), range(40, 80), method=method)
-    assert scored == ([(20, 20)] if module is split else [(5, 5)] * 7)
+    assert scored == ([(20, 20)] if method.name == "split" else [(5, 5)] * 7)
 
 
 def test_the_true_labelling_loses_every_tie():
@@ -85,11 +86,11 @@ def test_auto_reaches_the_smallest_pvalue_when_it_could_train():
 )
 def test_auto_divides_each_pvalue_by_its_share(untrained, trained, pvalue, part, monkeypatch):
     def verdict(pvalue, part):
-        return lambda *_: Verdict(1.0, float(pvalue), torch.zeros(3), part, 0.001)
+        return lambda *_: Verdict(1.0, float(pvalue), torch.zeros(3), 0.001, part)
 
-    monkeypatch.setattr(auto, "untrained_parts", lambda *_: {})
+    monkeypatch.setattr(Auto, "features", lambda *_: {})
     monkeypatch.setattr(auto, "fuse", verdict(untrained, "columns"))
-    monkeypatch.setattr(auto, "sequential", verdict(trained, "sequential"))
+    monkeypatch.setattr(Sequential, "__call__", verdict(trained, "sequential"))
     result = two_sample_test(*np.random.default_rng(0).normal(size=(2, 500, 3)))
     assert (result.pvalue, result.part) == (pytest.approx(pvalue), part)
 
@@ -106,17 +107,17 @@ def test_the_trained_part_reaches_a_small_alpha(n_permutations):
 def test_auto_keeps_every_level_however_its_parts_depend(alpha, count, monkeypatch):
     """The untrained parts' region and the trained part's must sum to no more than each level."""
     found = {}
-    monkeypatch.setattr(auto, "untrained_parts", lambda *_: {})
+    monkeypatch.setattr(Auto, "features", lambda *_: {})
     monkeypatch.setattr(auto, "Units", lambda *_: None)
-    for name in ("fuse", "sequential"):
+    for place, name in [(auto, "fuse"), (Sequential, "__call__")]:
         monkeypatch.setattr(
-            auto, name, lambda *_, name=name: Verdict(1.0, found[name], torch.zeros(3), name, 0)
+            place, name, lambda *_, name=name: Verdict(1.0, found[name], torch.zeros(3), 0)
         )
     pooled = Pooled.of(as_table(*np.random.default_rng(0).normal(size=(2, 500, 3))), Seed(0))
 
     def combined(untrained, trained):
-        found.update(fuse=untrained, sequential=trained)
-        return auto.auto(pooled, PermutationTest(alpha, count), Seed(0)).pvalue
+        found.update(fuse=untrained, __call__=trained)
+        return Auto()(pooled, PermutationTest(alpha, count), Seed(0)).pvalue
 
     first = np.array([combined(k / (count + 1), 1.0) for k in range(1, count + 2)])
     second = np.array([combined(1.0, k / 10_000) for k in range(1, 1001)])

@@ -5,9 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ntk2st import two_sample_test
-from ntk2st.api import METHODS
 from ntk2st.methods.units import Units
-from tests.methods.helpers import pool, visits
+from tests.methods.helpers import METHODS, pool, visits
 
 
 def differences(pooled, count=10**4, **options):
@@ -52,7 +51,7 @@ def test_paired_groups_swap_their_sides():
 def test_a_deal_keeps_groups_whole(hands, seed):
     rng = np.random.default_rng(seed)
     pooled = pool(visits(rng, range(9)), visits(rng, range(4, 15)), group="patient")
-    dealt = pooled.deal(hands, rng)
+    dealt = pooled.folds(hands, rng)
     assert len(set(zip(pooled.groups, dealt, strict=True))) == 15
 
 

@@ -87,7 +87,7 @@ from torch import nn
 from tests.ntk.modules import Custom
 
 def kilobytes(name):
-    return int(re.search(name + r":\\s+(\\d+)", Path("/proc/self/status").read_text())[1])
+    return int(re.search(name + r":\\s+(\\d+)", Path("/proc/self/status").read_text("utf-8"))[1])
 
 network, rows = {network}, torch.randn{shape}
 ntk2st.empirical_ntk(network, rows[:2])  # Loads the libraries.

@@ -11,16 +11,16 @@ from torch import nn
 from ntk2st import antisymmetric, empirical_ntk
 from ntk2st.cli import main
 from ntk2st.data import Digits, Mixture
+from ntk2st.methods import Split
+from ntk2st.methods.permutations import PermutationTest
+from ntk2st.methods.protocol import Protocol
 from ntk2st.networks import PairedMLP
 from ntk2st.networks.frozen import Linearised
 from ntk2st.power import replicates
 from ntk2st.power.replicates import Hardware, run_replicates
 from ntk2st.power.store import saved_chunks
 from ntk2st.power.table import merge
-from ntk2st.protocol import Protocol
 from ntk2st.seeding import Seed
-from ntk2st.stats import PermutationTest
-from ntk2st.training import PLAIN_SGD
 from tests import oracles
 from tests.helpers import SMALL, metrics, result
 
@@ -40,23 +40,23 @@ def with_norm(shape, width, **_):
 
 
 @pytest.mark.parametrize(
-    ("options", "fleet"),
+    ("options", "ensemble"),
     [
-        ("", "ShallowFleet"),
-        (f"model._target_={__name__}.sequential", "ShallowFleet"),
-        ("loss=logistic", "ShallowFleet"),
-        ("model.depth=3 model.activation=tanh", "StackedFleet"),
-        ("optimizer=adam", "StackedFleet"),
-        ("model=cnn optimizer.momentum=0.5", "StackedFleet"),
-        ("kernel=frozen", "StackedFleet"),
-        (f"model._target_={__name__}.with_norm", "StackedFleet"),
-        ("model._target_=tests.run.test_resume.with_dropout", "LoopFleet"),
+        ("", "ShallowEnsemble"),
+        (f"model._target_={__name__}.sequential", "ShallowEnsemble"),
+        ("loss=logistic", "ShallowEnsemble"),
+        ("model.depth=3 model.activation=tanh", "StackedEnsemble"),
+        ("optimizer=adam", "StackedEnsemble"),
+        ("model=cnn optimizer.momentum=0.5", "StackedEnsemble"),
+        ("kernel=frozen", "StackedEnsemble"),
+        (f"model._target_={__name__}.with_norm", "StackedEnsemble"),
+        ("model._target_=tests.run.test_resume.with_dropout", "LoopEnsemble"),
     ],
 )
 @pytest.mark.usefixtures("undrawn")
-def test_replicate_equals_the_single_run(options, fleet, train, tmp_path, monkeypatch):
-    made, make = [], replicates.make_fleet
-    monkeypatch.setattr(replicates, "make_fleet", lambda *a: made.append(make(*a)) or made[-1])
+def test_replicate_equals_the_single_run(options, ensemble, train, tmp_path, monkeypatch):
+    made, make = [], replicates.make_ensemble
+    monkeypatch.setattr(replicates, "make_ensemble", lambda *a: made.append(make(*a)) or made[-1])
     shared = [*options.split(), "trainer.precision=64-true", "test.n_permutations=99", "seed=5"]
     run = train(*shared, "replicate=2", "callbacks=statistics")
     for chunk in (1, 2, 4):
@@ -69,13 +69,11 @@ def test_replicate_equals_the_single_run(options, fleet, train, tmp_path, monkey
         )
         assert outcomes.pvalue[2, -1] == result(run)["pvalue"]
         assert len(set(outcomes.statistic[:, -1])) == 4
-    assert {type(each).__name__ for each in made} == {fleet}
+    assert {type(each).__name__ for each in made} == {ensemble}
 
 
 def outcomes(source, seeds, device="cpu", model=PairedMLP):
-    protocol = Protocol(
-        source, partial(model, width=8), PLAIN_SGD, 50, PermutationTest(n_permutations=19)
-    )
+    protocol = Protocol(source, Split.paper(partial(model, width=8)), PermutationTest(0.05, 19))
     on = Hardware(torch.device(device), torch.float64)
     return run_replicates(protocol, [Seed(0, index) for index in seeds], [0, 1, 2], on, Event())
 

@@ -78,7 +78,7 @@ def test_a_diverged_replicate_is_counted_and_never_a_rejection(study):
     assert pd.read_csv(folder / "power.csv").iloc[-1][
         ["replicates", "diverged", "power"]
     ].tolist() == [12, 12, 0]
-    assert "12 diverged" in (folder / "report.html").read_text()
+    assert "12 diverged" in (folder / "report.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize("method", ["auto", "spectral", "sequential"])
@@ -121,10 +121,12 @@ def test_a_stopped_study_resumes_to_the_same_table(study, monkeypatch, capsys):
         folder = study("power.chunk=5", status=143)
     assert "resume=true" in capsys.readouterr().err
     assert main(["report", str(folder)]) == 0
-    assert "has not finished" in (folder / "report.html").read_text()
+    assert "has not finished" in (folder / "report.html").read_text("utf-8")
     study(status=2)
     study("resume=true", "power.chunk=3")
-    assert (folder / "power.csv").read_text() == (study(name="unbroken") / "power.csv").read_text()
+    assert (folder / "power.csv").read_text("utf-8") == (
+        study(name="unbroken") / "power.csv"
+    ).read_text("utf-8")
     before = contents(folder)
     study("resume=true")
     assert contents(folder) == before
@@ -168,7 +170,7 @@ def test_a_sweep_of_studies_pools_its_seeds(study):
 
 def test_overlapping_chunks_count_once(study):
     folder, other = study("power.chunk=5"), study("power.chunk=3", name="other")
-    expected = (folder / "power.csv").read_text()
+    expected = (folder / "power.csv").read_text("utf-8")
     shutil.copytree(other / "replicates", folder / "replicates", dirs_exist_ok=True)
     (folder / "power.csv").unlink()
-    assert (study("resume=true") / "power.csv").read_text() == expected
+    assert (study("resume=true") / "power.csv").read_text("utf-8") == expected

@@ -48,4 +48,4 @@ def test_an_unfinished_job_does_not_count_as_one_that_failed_to_reject(train):
     (folder / "1" / "result.json").unlink()
     assert main(["report", str(folder)]) == 0
     assert pd.read_csv(folder / "sweep.csv").loc[0, ["no verdict", "rejected"]].tolist() == [1, 1]
-    assert ">1 of 1<" in (folder / "report.html").read_text()
+    assert ">1 of 1<" in (folder / "report.html").read_text("utf-8")

@@ -3,8 +3,6 @@ import pandas as pd
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ntk2st.data.matching import matchings
-from ntk2st.seeding import Seed
 from tests.methods.helpers import pool
 
 
@@ -14,7 +12,7 @@ def matched(first, second, start):
     x, y = (pd.DataFrame({"g": g, "v": np.arange(len(g))}) for g in ids)
     return [
         [sorted(np.unique(rows.groups[mask], return_counts=True)[1]) for mask in rows.masks]
-        for rows in matchings(pool(x, y.assign(g=y.g + start), group="g"), Seed(0))
+        for rows in pool(x, y.assign(g=y.g + start), group="g").matched(np.random.default_rng(0))
     ]
 
 

@@ -5,7 +5,9 @@ from copy import deepcopy
 import torch
 from torch import nn
 
-from ntk2st.methods.adam import Adam
+from ntk2st.training import Batch
+from ntk2st.training.adam import Adam
+from ntk2st.training.loop import take_step
 
 
 def test_the_steps_are_those_of_torch():
@@ -15,9 +17,7 @@ def test_the_steps_are_those_of_torch():
     optimizers = Adam(ours.parameters(), 0.01), torch.optim.Adam(theirs.parameters(), 0.01)
     for network, optimizer in zip((ours, theirs), optimizers, strict=True):
         for _ in range(30):
-            optimizer.zero_grad()
-            (network(rows) - 1).square().mean().backward()
-            optimizer.step()
+            take_step(network, optimizer, Batch(rows, torch.ones(20), torch.ones(20)))
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 

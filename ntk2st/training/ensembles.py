@@ -4,25 +4,30 @@ Tensors carry a leading axis of replicates. No replicate's values ever reach ano
 overflows leaves the rest as they would have been.
 """
 
-import typing
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
+from functools import partial
+from typing import Protocol
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, stack_module_state, vmap
 
+from ntk2st import stats
 from ntk2st.networks.scoring import is_plain, score
 from ntk2st.networks.shallow import as_shallow, is_shallow, with_ones
-from ntk2st.protocol import Protocol
 from ntk2st.seeding import Seed
-from ntk2st.training import Batch, batch_loss
+from ntk2st.training.batches import Batch
+from ntk2st.training.loop import is_plain_sgd, take_step
 
 # Optimisers that treat each number alone, and so cannot couple stacked replicates.
 _ELEMENTWISE = (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW, torch.optim.RMSprop)
 
 
-class Fleet(typing.Protocol):
+MakeOptimizer = Callable[..., torch.optim.Optimizer]
+
+
+class Ensemble(Protocol):
     """Networks of one architecture, each with its own weights."""
 
     def encode(self, rows: Tensor) -> Tensor:
@@ -35,27 +40,33 @@ class Fleet(typing.Protocol):
         """Each network's scores on its own rows, ``(replicates, n)``."""
 
 
-def make_fleet(
-    networks: Sequence[nn.Module], protocol: Protocol, seeds: Sequence[Seed], row: Tensor
-) -> Fleet:
-    """The fastest fleet that trains these networks exactly as single runs would."""
-    if is_plain(networks[0]) and is_shallow(networks[0]) and protocol.is_plain_sgd:
-        return ShallowFleet(networks, protocol)
-    if type(protocol.optimizer(networks[0].parameters())) in _ELEMENTWISE and _maps(
-        networks[0], row
-    ):
-        return StackedFleet(networks, protocol)
-    return LoopFleet(networks, protocol, seeds)
+def make_ensemble(
+    networks: Sequence[nn.Module],
+    optimizer: MakeOptimizer,
+    loss: stats.Loss,
+    seeds: Sequence[Seed],
+    row: Tensor,
+) -> Ensemble:
+    """The fastest ensemble that trains these networks exactly as single runs would."""
+    first = optimizer(networks[0].parameters())
+    if is_plain(networks[0]) and is_shallow(networks[0]) and is_plain_sgd(first):
+        return ShallowEnsemble(networks, first.defaults["lr"], loss)
+    if type(first) in _ELEMENTWISE and _maps(networks[0], row):
+        return StackedEnsemble(networks, optimizer, loss)
+    return LoopEnsemble(networks, optimizer, loss, seeds)
 
 
-class ShallowFleet:
-    """The paper's network under plain SGD: four batched products a step, and no autograd graph."""
+class ShallowEnsemble:
+    """The paper's network under plain SGD: four batched products a step, and no autograd graph.
 
-    def __init__(self, networks: Sequence[nn.Module], protocol: Protocol) -> None:
+    It is `take_step` in closed form, and `benchmarks/shortcuts.py` measures what that gains.
+    """
+
+    def __init__(self, networks: Sequence[nn.Module], lr: float, loss: stats.Loss) -> None:
         hidden, self.readout, bias = map(torch.stack, zip(*map(as_shallow, networks), strict=True))
         # With the units along the last axis, every pass runs over contiguous memory.
         self.hidden, self.bias = hidden.mT.contiguous(), bias[..., None]
-        self.lr, self.loss = protocol.learning_rate, protocol.loss
+        self.lr, self.loss = lr, loss
 
     def encode(self, rows: Tensor) -> Tensor:
         return with_ones(rows.flatten(2))
@@ -81,23 +92,21 @@ class ShallowFleet:
         return torch.baddbmm(self.bias, self.readout, units.mT)[:, 0]
 
 
-class StackedFleet:
+class StackedEnsemble:
     """Any network that ``vmap`` accepts, with the replicates' parameters stacked."""
 
-    def __init__(self, networks: Sequence[nn.Module], protocol: Protocol) -> None:
-        self.template, self.loss = networks[0], protocol.loss
+    def __init__(
+        self, networks: Sequence[nn.Module], optimizer: MakeOptimizer, loss: stats.Loss
+    ) -> None:
+        self.template, self.loss = networks[0], loss
         self.state = stack_module_state(list(networks))
-        self.optimizer = protocol.optimizer(list(self.state[0].values()))
+        self.optimizer = optimizer(list(self.state[0].values()))
 
     def encode(self, rows: Tensor) -> Tensor:
         return rows
 
     def step(self, batch: Batch, step: int) -> Tensor:
-        losses = self.loss(self._forward(batch.rows), batch.targets, batch.weights)
-        self.optimizer.zero_grad()
-        losses.sum().backward()  # A mean would divide the learning rate.
-        self.optimizer.step()
-        return losses.detach()
+        return take_step(self._forward, self.optimizer, batch, self.loss)
 
     def scores(self, rows: Tensor) -> Tensor:
         self.template.eval()
@@ -111,14 +120,18 @@ class StackedFleet:
         return scores.reshape(rows.shape[:2])
 
 
-class LoopFleet:
+class LoopEnsemble:
     """One network after another: for dropout, recurrence, or an optimiser that looks across."""
 
     def __init__(
-        self, networks: Sequence[nn.Module], protocol: Protocol, seeds: Sequence[Seed]
+        self,
+        networks: Sequence[nn.Module],
+        optimizer: MakeOptimizer,
+        loss: stats.Loss,
+        seeds: Sequence[Seed],
     ) -> None:
-        self.networks, self.seeds, self.loss = networks, seeds, protocol.loss
-        self.optimizers = [protocol.optimizer(network.parameters()) for network in networks]
+        self.networks, self.seeds, self.loss = networks, seeds, loss
+        self.optimizers = [optimizer(network.parameters()) for network in networks]
 
     def encode(self, rows: Tensor) -> Tensor:
         return rows
@@ -135,16 +148,8 @@ class LoopFleet:
         return torch.stack([score(*pair) for pair in zip(self.networks, rows, strict=True)])
 
     def _one(self, index: int, batch: Batch, step: int) -> Tensor:
-        optimizer = self.optimizers[index]
-
-        def closure() -> Tensor:
-            with self.seeds[index].global_stream("noise", step, batch.rows.device):
-                loss = batch_loss(self.networks[index], batch, self.loss)
-            optimizer.zero_grad()
-            loss.backward()
-            return loss.detach()
-
-        return torch.as_tensor(optimizer.step(closure))  # type: ignore[arg-type]
+        noise = partial(self.seeds[index].global_stream, "noise", step, batch.rows.device)
+        return take_step(self.networks[index], self.optimizers[index], batch, self.loss, noise)
 
 
 def _maps(network: nn.Module, row: Tensor) -> bool:

@@ -1,4 +1,8 @@
-"""Statistics of pairs of columns: their correlation, and finer patterns."""
+"""Statistics of pairs of columns: their correlation, and finer patterns.
+
+The first is Rao's score test of a correlation of normal scores. The patterns are a smooth test on
+the copula, with products of cosines as its basis (after Kallenberg and Ledwina, 1999).
+"""
 
 import math
 from functools import partial
@@ -6,27 +10,40 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ntk2st.methods.fusion import Bank, energy, log_ratios, scan
-from ntk2st.methods.ranks import Ranks
+from ntk2st.methods.statistics.fusion import WEIGHTS, FeatureSet, dense, log_ratios, sparse
+from ntk2st.methods.statistics.ranks import Ranks
 from ntk2st.methods.units import Units
 
+# These bound the time: each feature costs a product with every labelling.
 _MOST_COLUMNS = 2048  # Of more, every second or third is taken.
 _MOST_PRODUCTS = 5000
 _MOST_PATTERNS = 2000
-_MOST_WAVES = 8
+_MOST_COSINES = 8
 
 
-def pairs(ranks: Ranks, units: Units) -> list[Bank]:
+def pairs(ranks: Ranks, units: Units) -> list[FeatureSet]:
     """A change in how two columns go together."""
     if len(ranks) < 2:
         return []
-    banks = [Bank(product_means(ranks, units)[1], [(0.75, scan), (0.5, energy)])]
-    count = min(_MOST_WAVES, math.isqrt(_MOST_PATTERNS // math.comb(len(ranks), 2)))
+    sets = [
+        FeatureSet(
+            product_means(ranks, units)[1],
+            [(WEIGHTS["one correlation"], sparse), (WEIGHTS["many correlations"], dense)],
+        )
+    ]
+    count = min(_MOST_COSINES, math.isqrt(_MOST_PATTERNS // math.comb(len(ranks), 2)))
     if count > 1:
-        banks.append(Bank(_pattern_means(ranks, units, count), [(3.0, _any_pattern(count))]))
+        sets.append(
+            FeatureSet(
+                _pattern_means(ranks, units, count),
+                [(WEIGHTS["pattern of two columns"], _any_pattern(count))],
+            )
+        )
     if 0 < math.comb(len(ranks), 3) <= _MOST_PATTERNS:
-        banks.append(Bank(_triple_means(ranks, units), [(0.3, scan)]))
-    return banks
+        sets.append(
+            FeatureSet(_triple_means(ranks, units), [(WEIGHTS["product of three columns"], sparse)])
+        )
+    return sets
 
 
 def product_means(ranks: Ranks, units: Units) -> tuple[Tensor, Tensor]:
@@ -34,11 +51,11 @@ def product_means(ranks: Ranks, units: Units) -> tuple[Tensor, Tensor]:
 
     Of too many pairs, those with the strongest correlation in the pooled rows are taken.
     """
-    some = torch.arange(0, len(ranks), math.ceil(len(ranks) / _MOST_COLUMNS))
+    some = torch.arange(0, len(ranks), math.ceil(len(ranks) / _MOST_COLUMNS), device=ranks.device)
     pilot = ranks.normal(ranks.pilot)
     mean, spread = pilot.mean(0), pilot.std(0).clamp(min=0.01)
     pilot = ((pilot - mean) / spread)[:, some]
-    every = torch.triu_indices(len(some), len(some), 1)
+    every = torch.triu_indices(len(some), len(some), 1).to(ranks.device)
     correlations = (pilot.T @ pilot / len(pilot))[every[0], every[1]]
     kept = correlations.abs().topk(min(_MOST_PRODUCTS, len(correlations))).indices
     (first, second), r = some[every[:, kept]], correlations[kept]
@@ -49,16 +66,16 @@ def product_means(ranks: Ranks, units: Units) -> tuple[Tensor, Tensor]:
         # For Gaussian columns, this is the slope of the log likelihood in their correlation.
         return (a * b).sub_(a.square_().add_(b.square_()).mul_(r / (1 + r * r)))
 
-    return torch.stack([first, second]), units.standardised(units.means(scores))
+    return torch.stack([first, second]).cpu(), units.standardised(units.means(scores))
 
 
 def _pattern_means(ranks: Ranks, units: Units, count: int) -> Tensor:
-    """For the products of each wave of one column with each of another, ``count``² a pair."""
+    """For the products of each cosine of one column with each of another, ``count``² a pair."""
     first, second = torch.triu_indices(len(ranks), len(ranks), 1)
 
     def products(rows: slice) -> Tensor:
-        waves = ranks.waves(rows, count).transpose(1, 2)
-        return (waves[:, :, None, first] * waves[:, None, :, second]).flatten(1)
+        cosines = ranks.cosines(rows, count).transpose(1, 2)
+        return (cosines[:, :, None, first] * cosines[:, None, :, second]).flatten(1)
 
     return units.standardised(units.means(products)) * products(ranks.pilot).std(0).clamp(max=1)
 
@@ -68,14 +85,14 @@ def _triple_means(ranks: Ranks, units: Units) -> Tensor:
     a, b, c = torch.combinations(torch.arange(len(ranks)), 3).T
 
     def products(rows: slice) -> Tensor:
-        waves = ranks.waves(rows, 1)[:, :, 0]
-        return waves[:, a] * waves[:, b] * waves[:, c]
+        cosines = ranks.cosines(rows, 1)[:, :, 0]
+        return cosines[:, a] * cosines[:, b] * cosines[:, c]
 
     return units.standardised(units.means(products))
 
 
 def _any_pattern(count: int) -> partial[Tensor]:
-    """Look at all the waves up to each frequency, and at the octave below it alone."""
+    """Look at all the cosines up to each frequency, and at the octave below it alone."""
     bands = {(start, stop) for stop in range(2, count + 1) for start in (0, stop // 2)}
     return partial(_in_bands, count=count, bands=sorted(bands))
 

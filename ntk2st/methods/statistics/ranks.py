@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,11 +21,13 @@ class Ranks:
 
     def __init__(self, rows: Tensor) -> None:
         rows = rows.flatten(1)
-        self.columns = torch.nonzero(rows.amax(0) > rows.amin(0))[:, 0]
-        self._middles, self._widths = torch.empty(2, len(rows), len(self), dtype=torch.float32)
-        for some in torch.arange(len(self)).split(max(1, _CHUNK_ENTRIES // len(rows))):
+        self.columns, self.device = torch.nonzero(rows.amax(0) > rows.amin(0))[:, 0], rows.device
+        self._middles, self._widths = rows.new_empty(2, len(rows), len(self), dtype=torch.float32)
+        step = max(1, _CHUNK_ENTRIES // len(rows))
+        for some in (slice(start, start + step) for start in range(0, len(self), step)):
             values = rows[:, self.columns[some]].T.contiguous()
-            order = torch.from_numpy(np.argsort(values.numpy()))
+            # On a CPU, NumPy sorts several times faster.
+            order = torch.from_numpy(values.numpy().argsort()) if rows.is_cpu else values.argsort()
             values = values.gather(1, order)
             low, high = (torch.searchsorted(values, values, side=s) for s in ("left", "right"))
             for stored, counts in ((self._middles, (low + high) / 2), (self._widths, high - low)):
@@ -40,15 +41,15 @@ class Ranks:
         """Normal scores, ``(rows, columns)``."""
         return torch.special.ndtri(self._middles[rows].clamp(1e-7, 1 - 1e-7))
 
-    def waves(self, rows: slice, count: int) -> Tensor:
+    def cosines(self, rows: slice, count: int) -> Tensor:
         """√2·cos(πk·rank) for k up to ``count``, ``(rows, columns, count)``.
 
         These are orthonormal. Averaged over each tie's interval, they fade where a column has too
         few values for them, so that a flag does not count ``count`` times.
         """
-        frequencies = torch.arange(1, count + 1, dtype=torch.float32)
-        waves = (self._middles[rows, :, None] * (math.pi * frequencies)).cos_().mul_(math.sqrt(2))
+        frequencies = torch.arange(1, count + 1, dtype=torch.float32, device=self.device)
+        cosines = (self._middles[rows, :, None] * (math.pi * frequencies)).cos_().mul_(math.sqrt(2))
         if self._tied:
             angles = self._widths[rows, :, None] * (math.pi / 2 * frequencies)
-            waves.mul_(angles.sin()).div_(angles)
-        return waves
+            cosines.mul_(angles.sin()).div_(angles)
+        return cosines

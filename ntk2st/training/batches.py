@@ -1,22 +1,14 @@
-"""Which rows each step sees, and the plain training loop."""
+"""Which rows each step sees."""
 
 import math
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from ntk2st import stats
 from ntk2st.data.samples import Samples
-from ntk2st.errors import DivergenceError, check_integer
-from ntk2st.networks.scoring import one_per_row
+from ntk2st.errors import check_integer
 from ntk2st.seeding import Seed
-
-# The loss starts at 1. Far above that, a network either overflows or loses all its ReLU units.
-DIVERGED_LOSS = 1e6
-PLAIN_SGD = partial(torch.optim.SGD, lr=0.1)
 
 
 class Batch(NamedTuple):
@@ -89,42 +81,3 @@ class Batches:
 def epoch_order(n: int, epoch: int, seed: Seed) -> Tensor:
     """The order in which an epoch visits the training rows."""
     return torch.from_numpy(seed.generator("batches", epoch).permutation(n))
-
-
-def batch_loss(network: nn.Module, batch: Batch, loss: stats.Loss = stats.loss) -> Tensor:
-    """The loss of the network on a batch."""
-    return loss(one_per_row(network(batch.rows), len(batch.rows)), batch.targets, batch.weights)
-
-
-def check_stable(loss: float, step: int) -> None:
-    """Raise `DivergenceError` if the loss after ``step`` updates shows that training blew up."""
-    if not loss < DIVERGED_LOSS:
-        raise DivergenceError(
-            f"training diverged at step {step} (loss {loss:.3g}), so there is no p-value; "
-            "lower optimizer.lr"
-        )
-
-
-class Optimizer(Protocol):
-    """What the loop asks of an optimiser."""
-
-    def zero_grad(self) -> None: ...
-
-    def step(self) -> object: ...
-
-
-def fit(
-    network: nn.Module,
-    optimizer: Optimizer,
-    batches: Callable[[int], Batch],
-    steps: int,
-    loss: stats.Loss = stats.loss,
-) -> Iterator[int]:
-    """Train in place, yielding the number of updates made after each one."""
-    for step in range(steps):
-        value = batch_loss(network, batches(step), loss)
-        check_stable(value.item(), step)
-        optimizer.zero_grad()
-        value.backward()
-        optimizer.step()
-        yield step + 1

@@ -1,0 +1,6 @@
+# What training would find, from the untrained kernel.
+_target_: ntk2st.methods.Spectral
+network: null  # a module with its own _target_, whose kernel to use
+modes: [1, 12, 36, 108]
+weights: null
+landmarks: 512

@@ -1,0 +1,72 @@
+"""What a method is, and how a name or a YAML file stands for one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from functools import cache
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import yaml
+
+from ntk2st.data.pooled import Pooled
+from ntk2st.errors import InputError
+from ntk2st.methods.permutations import PermutationTest, Verdict
+from ntk2st.seeding import Seed
+from ntk2st.storage import method_files
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method(ABC):
+    """A two-sample test. Its fields are its options, which are checked when it is made."""
+
+    @property
+    def name(self) -> str:
+        """What a result calls it."""
+        return type(self).__name__.lower()
+
+    @abstractmethod
+    def __call__(self, pooled: Pooled, test: PermutationTest, seed: Seed) -> Verdict:
+        """Test the rows. Nothing that saw a row's label may score that row."""
+
+    def changed(self) -> list[str]:
+        """The options that are not at their defaults."""
+        default = type(self)()
+        names = (each.name for each in fields(self))
+        return [name for name in names if getattr(self, name) != getattr(default, name)]
+
+    def _settle(self, **options: object) -> None:
+        """Store options in a form that compares and hashes, such as a tuple for a list."""
+        for name, value in options.items():
+            object.__setattr__(self, name, value)
+
+
+def as_tuple(name: str, values: object) -> tuple[Any, ...]:
+    """An option that takes a list."""
+    if isinstance(values, str | Mapping) or not hasattr(values, "__iter__"):
+        raise InputError(f"{name} must be a list, got {values!r}")
+    return tuple(values)
+
+
+def as_method(method: object) -> Method:
+    """A method itself, or that of the file of this name in ``conf/method``, with its defaults.
+
+    There ``split`` is the paper's recipe. Here it is the tuned one.
+    """
+    if isinstance(method, Method):
+        return method
+    known = method_files()
+    if not isinstance(method, str) or method not in known:
+        raise InputError(
+            f"method must be one of {', '.join(map(repr, known))}, or an object such as "
+            f"ntk2st.methods.Auto(), got {method!r}"
+        )
+    return _named(known["tuned_split" if method == "split" else method])
+
+
+@cache
+def _named(path: Path) -> Method:
+    options = yaml.safe_load(path.read_text("utf-8"))
+    options.pop("defaults", None)  # They bring the defaults of nested methods, as Python does.
+    return resolve_name(options.pop("_target_"))(**options)

@@ -1,0 +1,212 @@
+"""The options of a method that trains, and the network that they describe as it learns."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from ntk2st import stats
+from ntk2st.data.pooled import Pooled
+from ntk2st.data.samples import Samples
+from ntk2st.errors import InputError, check_between, check_choice, check_integer
+from ntk2st.methods.base import Method
+from ntk2st.networks import PairedMLP, antisymmetric
+from ntk2st.networks.bodies import Scale
+from ntk2st.networks.frozen import Linearised
+from ntk2st.networks.scoring import as_input, score
+from ntk2st.seeding import Seed
+from ntk2st.training import Batches, BatchSize, fit
+from ntk2st.training.adam import Adam
+
+# The tuned recipe, chosen on the problems of benchmarks/problems.py. A convolution's step costs
+# more and reaches every pixel, so images get smaller batches and a lower rate.
+_WIDTH = 128
+_BATCH_SIZE = {"rows": 256, "images": 64}
+_RATE = {"rows": 0.01, "images": 0.002}
+_LASSO = 0.01  # As large as a step of Adam, so that an input stays only if its gradient is steady.
+_LASSO_ROWS = 2000  # Past these it fades like the noise, or it would wipe out every input.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trained(Method):
+    """What `Split` and `Sequential` share. None stands for the tuned choice.
+
+    Attributes:
+        network: A module, of which an antisymmetric copy is trained; or a function that makes
+            the network itself from the ``shape`` of a row. It gets the encoded and standardised
+            columns in their given order or, if it takes only tokens, the rows as they are. By
+            default the paired MLP of width 128, and for images a small CNN.
+        optimizer: Makes an optimiser from parameters; by default Adam.
+        lr: Its learning rate: 0.01 for Adam, or 0.002 on images. Another optimiser keeps its own.
+        steps: Updates to make; by default they grow with the rows.
+        batch_size: ``"tuned"`` is 256 rows or 64 images, ``"auto"`` the paper's 50 or more for
+            very unequal samples, and None all the rows.
+        lasso: After each step, the weights from each input shrink together by this much, so that
+            idle columns drop out: the group lasso of Yuan and Lin (2006). By default 0.01 for the
+            default MLP, and 0 for any other network.
+        loss: ``"squared"``, or ``"logistic"``.
+        kernel: ``"trained"``, or ``"frozen"`` to train the network's linearisation.
+        squared_length: Standardised rows that are longer on average are shrunk to this, which
+            keeps the steps small however many columns there are. Images are not.
+    """
+
+    network: nn.Module | Callable[..., nn.Module] | None = None
+    optimizer: Callable[..., torch.optim.Optimizer] | None = None
+    lr: float | None = None
+    steps: int | None = None
+    batch_size: BatchSize | Literal["tuned"] = "tuned"
+    lasso: float | None = None
+    loss: str = "squared"
+    kernel: str = "trained"
+    squared_length: float = 20.0
+
+    def __post_init__(self) -> None:
+        for name, kind in [
+            ("network", "a module"),
+            ("optimizer", "a class such as torch.optim.SGD"),
+        ]:
+            if not (getattr(self, name) is None or callable(getattr(self, name))):
+                raise TypeError(f"{name} must be {kind}, or a function that makes one")
+        if self.lr is not None:
+            check_between("lr", self.lr, 0)
+        if self.steps is not None:
+            check_integer("steps", self.steps, 1)
+        if self.batch_size not in ("tuned", "auto", None):
+            check_integer("batch_size", self.batch_size, 1)
+        if self.lasso not in (None, 0):
+            check_between("lasso", self.lasso, 0)
+        check_choice("loss", self.loss, stats.LOSSES)
+        check_choice("kernel", self.kernel, ("trained", "frozen"))
+        check_between("squared_length", self.squared_length, 0)
+
+    def initial(self, shape: tuple[int, ...], seed: Seed, **changes: object) -> nn.Module:
+        """The network before training, on the CPU; ``changes`` go to the function that makes it."""
+        with seed.global_stream("weights"):
+            if isinstance(self.network, nn.Module):
+                if changes:
+                    raise InputError(f"a ready module has no {min(changes)} to vary")
+                network = antisymmetric(self.network).cpu().train()
+            else:
+                default: Any = _cnn if len(shape) == 3 else partial(PairedMLP, width=_WIDTH)
+                network = (self.network or default)(shape=shape, **changes)
+        return Linearised(network) if self.kernel == "frozen" else network
+
+
+class Learner:
+    """A method's network and optimiser, which can be trained on and on.
+
+    Attributes:
+        pooled: All the rows, in the form that the network takes.
+    """
+
+    def __init__(self, options: Trained, pooled: Pooled, seed: Seed) -> None:
+        shape, self.seed = tuple(pooled.rows.shape[1:]), seed
+        kind = "images" if len(shape) == 3 else "rows"
+        body = options.initial(shape, seed).float().to(pooled.rows.device)
+        if options.network is not None:
+            pooled = replace(pooled, rows=usable_rows(body, pooled.in_given_order(), pooled))
+        self.pooled, self.loss = pooled, stats.LOSSES[options.loss]
+        pilot = pooled.rows[:1000]
+        self.network: nn.Module = body
+        if pilot.is_floating_point():
+            length = pilot.square().sum().item() / len(pilot) * (kind == "rows")
+            factor = math.sqrt(options.squared_length / max(length, options.squared_length))
+            self.network = nn.Sequential(Scale(factor), body)
+
+        self.batch_size = _BATCH_SIZE[kind] if options.batch_size == "tuned" else options.batch_size
+        rate = {} if options.lr is None else {"lr": options.lr}
+        make: Any = options.optimizer or partial(Adam, lr=_RATE[kind])
+        self._optimizer = make(self.network.parameters(), **rate)
+        tuned = options.network is None and isinstance(body, PairedMLP)
+        self._lasso = _LASSO * tuned if options.lasso is None else options.lasso
+        self._inputs = _input_weights(body, math.prod(shape)) if self._lasso else []
+
+    def train(self, samples: Samples, steps: int) -> Iterator[int]:
+        """Go on training, and yield the count of these steps after each."""
+        batches = Batches(samples, self.batch_size, self.seed)
+        lasso = self._lasso * math.sqrt(min(1, _LASSO_ROWS / len(samples)))
+        for step in fit(self.network, self._optimizer, batches, steps, self.loss, self.seed):
+            if self._inputs:
+                with torch.no_grad():
+                    kept = (1 - lasso / torch.cat(self._inputs).norm(dim=0)).clamp_(min=0)
+                    for weight in self._inputs:
+                        weight.mul_(kept)
+            yield step
+
+
+class Witness(nn.Module):
+    """A weighted sum of one network at several moments of its training."""
+
+    def __init__(self, snapshots: list[nn.Module], weights: list[float]) -> None:
+        super().__init__()
+        self.snapshots, self.weights = nn.ModuleList(snapshots), weights
+
+    def forward(self, rows: Tensor) -> Tensor:
+        terms = zip(self.weights, self.snapshots, strict=True)
+        return torch.stack([weight * snapshot(rows.clone()) for weight, snapshot in terms]).sum(0)
+
+    def input_norms(self) -> Tensor:
+        """For an MLP, the size of the first layer's weights from each input, on the CPU."""
+        firsts = [next(snapshot.parameters()).detach().norm(dim=0) for snapshot in self.snapshots]
+        return (firsts[0].new_tensor(self.weights) @ torch.stack(firsts)).cpu()
+
+
+def placed(network: nn.Module, device: torch.device) -> nn.Module:
+    """A user's module on the device, in a copy if it is not there. A CPU asks for no move."""
+    there = all(part.device == device for part in network.parameters())
+    return network if there or device.type == "cpu" else deepcopy(network).to(device)
+
+
+def usable_rows(network: nn.Module, rows: Tensor, pooled: Pooled) -> Tensor:
+    """The rows as a user's network takes them: these floats or, failing that, whole tokens."""
+
+    def tried(form: Tensor) -> Tensor:
+        form = as_input(network, form)
+        flat = form.flatten(1)  # The extremes, since a token may lie outside the vocabulary.
+        score(network, form[torch.stack([flat.amin(1).argmin(), flat.amax(1).argmax()])])
+        return form
+
+    try:
+        return tried(rows)
+    except (RuntimeError, IndexError) as error:
+        fault = error
+    with suppress(InputError):
+        if not ((given := pooled.as_given()) % 1).any():
+            try:
+                return tried(given.long())
+            except (RuntimeError, IndexError) as error:
+                fault = error
+    raise InputError(f"network cannot take rows of shape {tuple(rows.shape[1:])}: {fault}")
+
+
+def _input_weights(network: nn.Module, inputs: int) -> list[Tensor]:
+    """The first layer's weight in each half of the network."""
+    halves = [getattr(network, name, None) for name in ("plus", "minus")]
+    if None in halves or len(getattr(network, "shared", ())):
+        halves = [network]
+    weights: list[Tensor] = [next(half.parameters()) for half in halves if half is not None]
+    if any(weight.shape[1:] != (inputs,) or not weight.requires_grad for weight in weights):
+        raise InputError(
+            "lasso needs a network that starts with a trained linear layer; use lasso=0"
+        )
+    return weights
+
+
+def _cnn(shape: tuple[int, ...]) -> nn.Module:
+    channels, *sides = shape
+    height, width = (min(7, math.ceil(side / 4)) for side in sides)
+    return antisymmetric(
+        nn.Sequential(
+            *(nn.Conv2d(channels, 8, 3, stride=2, padding=1), nn.ReLU()),
+            *(nn.Conv2d(8, 16, 3, stride=2, padding=1), nn.ReLU()),
+            nn.AdaptiveAvgPool2d((height, width)),
+            nn.Flatten(),
+            nn.Linear(16 * height * width, 1),
+        )
+    )

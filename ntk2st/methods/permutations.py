@@ -1,0 +1,169 @@
+"""The permutation test behind every method, run and study."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ntk2st import stats
+from ntk2st.data.pooled import Pooled
+from ntk2st.errors import InputError, check_between, check_choice, check_integer
+from ntk2st.methods.units import Units
+from ntk2st.result import TwoSampleResult
+from ntk2st.seeding import Seed
+
+MAX_PERMUTATIONS = 1_000_000
+STUDY_PERMUTATIONS = 100  # As in the studies of Khurana, Cheng and Cloninger.
+
+
+class Verdict(NamedTuple):
+    """What a permutation test finds, in float64. Leading axes are independent tests.
+
+    Attributes:
+        statistic: Under the true labels, ``(...)``.
+        pvalue: ``(...)``.
+        null: The statistic under the other labellings, ``(..., B)``.
+        floor: About the smallest p-value that these rows and permutations allow.
+        part: What gave the most evidence, if the method has parts.
+        warnings: A sentence for each option that the rows left no use for.
+    """
+
+    statistic: Any
+    pvalue: Any
+    null: Tensor
+    floor: float
+    part: str = ""
+    warnings: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, draws: Tensor, tolerance: Tensor | float, floor: float) -> Self:
+        """From a statistic ``(..., 1 + B)`` under each of `Units.contrasts`; see `stats.pvalue`."""
+        observed, null = draws[..., 0], draws[..., 1:]
+        return cls(observed, stats.pvalue(observed, null, tolerance), null, floor)
+
+
+def least_sure(verdicts: Sequence[Verdict]) -> Verdict:
+    """Of the tests of `Design.matched`, which all have to reject, the one with the larger p."""
+    first, last = verdicts[0], verdicts[-1]
+    floor, later = max(first.floor, last.floor), torch.as_tensor(last.pvalue > first.pvalue)
+    if later.all() or not later.any():
+        return (last if later.all() else first)._replace(floor=floor)
+    # Several moments of training, each with its own choice. The nulls may differ in length.
+    count = min(first.null.shape[-1], last.null.shape[-1])
+    null = last.null[..., :count].where(later[..., None], first.null[..., :count])
+    statistic = last.statistic.where(later, first.statistic)
+    return Verdict(statistic, last.pvalue.maximum(first.pvalue), null, floor)
+
+
+@dataclass(frozen=True)
+class PermutationTest:
+    """The level of a test and its permutations; and the exact test of fixed scores.
+
+    Attributes:
+        alpha: The level: reject when the p-value is at most this.
+        n_permutations: How many relabellings to draw. If there are no more than this, all of
+            them are used once.
+        alternative: ``"greater"``, since training makes T positive, or ``"two-sided"`` for |T|.
+    """
+
+    alpha: float = 0.05
+    n_permutations: int = 999
+    alternative: str = "greater"
+
+    def __post_init__(self) -> None:
+        check_between("alpha", self.alpha, 0, 1)
+        check_integer("n_permutations", self.n_permutations, 1, MAX_PERMUTATIONS)
+        check_choice("alternative", self.alternative, ("greater", "two-sided"))
+
+    def __call__(
+        self,
+        scores: Tensor,
+        n_x: int,
+        generator: np.random.Generator,
+        groups: np.ndarray | None = None,
+    ) -> Verdict:
+        """`mean_difference` for scores ``(..., n)`` whose first ``n_x`` are the first sample's."""
+        n = scores.shape[-1]
+        if not 0 < n_x < n:
+            raise InputError(f"both samples need held-out rows, got {n_x} and {n - n_x}")
+        places = np.arange(n)
+        numbers = places if groups is None else np.unique(groups, return_inverse=True)[1]
+        tested = Pooled(places < n_x, numbers, scores.detach().cpu().movedim(-1, 0), places)
+        return least_sure(
+            [
+                self.mean_difference(each.rows.movedim(0, -1), Units(each, generator, n, True))
+                for each in tested.matched(generator)
+            ]
+        )
+
+    def mean_difference(self, scores: Tensor, units: Units) -> Verdict:
+        """Test the `stats.statistic` of scores ``(..., n)`` whose making saw none of the labels."""
+        floor = units.floor(self.n_permutations, signed=self.alternative == "greater")
+        return Verdict.of(self.draws(scores, units), rounding(scores), floor)
+
+    def draws(self, scores: Tensor, units: Units, exhaust: bool = True) -> Tensor:
+        """That statistic under each of `Units.contrasts`, ``(..., 1 + B)``."""
+        table = scores.detach().cpu().double().reshape(-1, scores.shape[-1]).T
+        means = units.means(table.__getitem__)
+        draws = torch.cat([each @ means for each in units.contrasts(self.n_permutations, exhaust)])
+        draws = draws.T.reshape(*scores.shape[:-1], -1)
+        return draws.abs() if self.alternative == "two-sided" else draws
+
+    def result(
+        self, verdict: Verdict, method: str, n_x: int, n_y: int, seed: Seed
+    ) -> TwoSampleResult:
+        """What a user gets of one verdict."""
+        unreached = self.out_of_reach(verdict.floor, float(verdict.pvalue))
+        return TwoSampleResult(
+            method=method,
+            statistic=float(verdict.statistic),
+            pvalue=float(verdict.pvalue),
+            alpha=float(self.alpha),
+            n_x=n_x,
+            n_y=n_y,
+            seed=int(seed.value),
+            null_distribution=verdict.null.numpy(),
+            part=verdict.part or method,
+            warnings=(*unreached, *verdict.warnings),
+            can_reject=not unreached,
+        )
+
+    def reaches(self, floor: float) -> bool:
+        """Whether a test whose smallest p-value is ``floor`` can reject."""
+        return floor * (1 - 1e-9) <= self.alpha
+
+    def out_of_reach(self, floor: float, found: float = 1.0) -> tuple[str, ...]:
+        """A sentence on why it cannot; none if it can, or if the p-value ``found`` shows so."""
+        if self.reaches(min(floor, found)):
+            return ()
+        few = not self.reaches(1 / (self.n_permutations + 1))
+        cause = "There are too few permutations" if few else "The samples are too small"
+        return (
+            f"{cause} to ever reach alpha {self.alpha:g}: however much the samples differ, the "
+            f"p-value stays at about {floor:.2g} or above.",
+        )
+
+
+def rounding(scores: Tensor) -> Tensor:
+    """How far apart labellings that tie on paper may be, by the scores' rounding and the sums'."""
+    relative = max(2 * torch.finfo(scores.dtype).eps, 1e-13)
+    return relative * scores.detach().abs().amax(-1).cpu().double()
+
+
+def permutations_for(alpha: float) -> int:
+    """999, or for a small alpha enough for ten draws to be expected beyond the threshold.
+
+    With fewer, their luck would often decide the verdict.
+    """
+    check_between("alpha", alpha, 0, 1)
+    return max(999, math.ceil(min(10 / alpha, MAX_PERMUTATIONS)) - 1)
+
+
+def usual_permutations(usual: int, alpha: float) -> int:
+    """A protocol's ``usual`` number, unless no p-value could then reach alpha."""
+    enough = permutations_for(alpha)
+    return usual if 1 / (usual + 1) <= alpha else enough

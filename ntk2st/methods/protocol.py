@@ -1,0 +1,77 @@
+"""Everything that defines a run or a cell of a study, short of its seed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import cast
+
+import torch
+from torch import nn
+
+from ntk2st import stats
+from ntk2st.data.samples import Samples, Source
+from ntk2st.methods.base import Method
+from ntk2st.methods.permutations import PermutationTest
+from ntk2st.methods.split import Split
+from ntk2st.seeding import Seed
+from ntk2st.training import BatchSize
+from ntk2st.training.loop import is_plain_sgd
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """A problem, a method and a level. All else here is of a method that `is_plain`."""
+
+    source: Source
+    method: Method
+    test: PermutationTest
+
+    @property
+    def is_plain(self) -> bool:
+        """See `Split.is_plain`."""
+        return isinstance(self.method, Split) and self.method.is_plain
+
+    @property
+    def split(self) -> Split:
+        assert isinstance(self.method, Split)
+        return self.method
+
+    @property
+    def model(self) -> Callable[..., nn.Module] | None:
+        return self.split.network
+
+    @property
+    def optimizer(self) -> Callable[..., torch.optim.Optimizer]:
+        """Makes an optimiser from parameters."""
+        make, rate = self.split.optimizer, self.split.lr
+        assert make is not None
+        return make if rate is None else partial(make, lr=rate)
+
+    @property
+    def batch_size(self) -> BatchSize:
+        return cast(BatchSize, self.split.batch_size)
+
+    @property
+    def loss(self) -> stats.Loss:
+        return stats.LOSSES[self.split.loss]
+
+    @property
+    def frozen(self) -> bool:
+        return self.split.kernel == "frozen"
+
+    def network(self, train: Samples, seed: Seed, **changes: object) -> nn.Module:
+        """The initial network under this seed, for rows like these."""
+        return self.split.initial(tuple(train.rows.shape[1:]), seed, **changes)
+
+    @property
+    def learning_rate(self) -> float:
+        """The rate that the optimiser is made with. `Run.step_sizes` has those of a run."""
+        return float(self._sample_optimizer().defaults["lr"])
+
+    @property
+    def is_plain_sgd(self) -> bool:
+        """Whether training steps along the gradient alone, as the theory assumes."""
+        return is_plain_sgd(self._sample_optimizer())
+
+    def _sample_optimizer(self) -> torch.optim.Optimizer:
+        return self.optimizer([nn.Parameter(torch.zeros(1))])

@@ -1,0 +1,93 @@
+"""The training step, and the plain loop."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from ntk2st import stats
+from ntk2st.errors import DivergenceError
+from ntk2st.networks.scoring import is_plain, one_per_row
+from ntk2st.seeding import Seed
+from ntk2st.training.batches import Batch
+
+# The loss starts at 1. Far above that, a network either overflows or loses all its ReLU units.
+DIVERGED_LOSS = 1e6
+PLAIN_SGD = partial(torch.optim.SGD, lr=0.1)
+
+
+class Optimizer(Protocol):
+    """What a step asks of an optimiser."""
+
+    def zero_grad(self) -> None: ...
+
+    def step(self, closure: Any) -> Any: ...
+
+
+def is_plain_step(options: Mapping[str, object]) -> bool:
+    """Whether SGD with these options steps along the gradient alone."""
+    return not any(options.get(key) for key in ("momentum", "weight_decay", "maximize"))
+
+
+def is_plain_sgd(optimizer: torch.optim.Optimizer) -> bool:
+    """Whether it steps along the gradient alone, as the theory assumes."""
+    return type(optimizer) is torch.optim.SGD and is_plain_step(optimizer.defaults)
+
+
+def batch_loss(
+    network: Callable[[Tensor], Tensor], batch: Batch, loss: stats.Loss = stats.loss
+) -> Tensor:
+    """The loss on a batch; one for each replicate if the batch has a leading axis of them."""
+    scores = one_per_row(network(batch.rows), batch.targets.numel())
+    return loss(scores.view_as(batch.targets), batch.targets, batch.weights)
+
+
+def take_step(
+    network: Callable[[Tensor], Tensor],
+    optimizer: Optimizer,
+    batch: Batch,
+    loss: stats.Loss = stats.loss,
+    noise: Callable[[], AbstractContextManager[object]] = nullcontext,
+) -> Tensor:
+    """Update the weights, and return the `batch_loss` before that; ``noise`` seeds dropout."""
+
+    def closure() -> Tensor:
+        with noise():
+            losses = batch_loss(network, batch, loss)
+        optimizer.zero_grad()
+        (losses.sum() if losses.ndim else losses).backward()  # A mean would divide the rate.
+        return losses.detach()
+
+    return torch.as_tensor(optimizer.step(closure))
+
+
+def fit(
+    network: nn.Module,
+    optimizer: Optimizer,
+    batches: Callable[[int], Batch],
+    steps: int,
+    loss: stats.Loss = stats.loss,
+    seed: Seed | None = None,
+) -> Iterator[int]:
+    """Train in place, yielding the number of updates made after each one.
+
+    With a ``seed``, the network's own noise is that of a Lightning run under it.
+    """
+    streams = None if is_plain(network) else seed
+    for step in range(steps):
+        batch = batches(step)
+        noise: Any = streams and partial(streams.global_stream, "noise", step, batch.rows.device)
+        check_stable(take_step(network, optimizer, batch, loss, noise or nullcontext).item(), step)
+        yield step + 1
+
+
+def check_stable(loss: float, step: int) -> None:
+    """Raise `DivergenceError` if the loss after ``step`` updates shows that training blew up."""
+    if not loss < DIVERGED_LOSS:
+        raise DivergenceError(
+            f"training diverged at step {step} (loss {loss:.3g}), so there is no p-value; "
+            "lower optimizer.lr"
+        )
