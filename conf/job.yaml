@@ -13,7 +13,7 @@ hydra:
     subdir: ${hydra.job.num}
   callbacks:
     guard:
-      _target_: ntk2st.experiment.GuardSweep
+      _target_: ntk2st.commands.launch.GuardSweep
   help:
     app_name: ntk2st
     template: |

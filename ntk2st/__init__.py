@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ntk2st import theory
     from ntk2st.api import two_sample_test
+    from ntk2st.commands.loading import load_network
     from ntk2st.networks import antisymmetric
     from ntk2st.ntk import empirical_ntk
     from ntk2st.power import power_study
     from ntk2st.result import TwoSampleResult
-    from ntk2st.run.loading import load_network
 
 __all__ = [
     "TwoSampleResult",
@@ -28,7 +28,7 @@ _HOMES = {
     "TwoSampleResult": "ntk2st.result",
     "antisymmetric": "ntk2st.networks",
     "empirical_ntk": "ntk2st.ntk",
-    "load_network": "ntk2st.run.loading",
+    "load_network": "ntk2st.commands.loading",
     "power_study": "ntk2st.power",
     "two_sample_test": "ntk2st.api",
 }

@@ -8,18 +8,18 @@ from typing import Any
 import torch
 from torch import nn
 
-from ntk2st.cautions import cautions
 from ntk2st.data.arrays import as_table
 from ntk2st.data.pooled import Pooled
 from ntk2st.errors import InputError
-from ntk2st.explanation import explain
+from ntk2st.explain import explain
+from ntk2st.explain.warnings import data_warnings
+from ntk2st.io.tables import Table
 from ntk2st.methods import Method, Spectral
 from ntk2st.methods.base import as_method
 from ntk2st.methods.permutations import PermutationTest, least_sure, permutations_for
 from ntk2st.networks.isolation import as_device, isolated
 from ntk2st.result import TwoSampleResult
 from ntk2st.seeding import Seed
-from ntk2st.tables import Table
 
 
 def two_sample_test(
@@ -93,14 +93,14 @@ def compare(
     test: PermutationTest,
     seed: Seed,
     device: torch.device | str = "cpu",
-    cautious: bool = True,
+    check_data: bool = True,
 ) -> TwoSampleResult:
-    """`two_sample_test` for samples that have been read; ``cautious`` looks for telltale rows."""
+    """`two_sample_test` for samples that have been read; ``check_data`` looks for telltale rows."""
     tested = Pooled.of(table, seed, device).matched(seed.generator("matching"))
     verdict = least_sure([method(pooled, test, seed) for pooled in tested])
     result = test.result(verdict, method.name, table.n_x, table.n_y, seed)
     return replace(
         result,
-        warnings=(*result.warnings, *(cautions(table) if cautious else ()), *table.notes),
+        warnings=(*result.warnings, *(data_warnings(table) if check_data else ()), *table.notes),
         _explain=partial(explain, tested[-1], table.n_x, seed),
     )

@@ -6,9 +6,8 @@ import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
-from ntk2st.comparison.terminal import printable
 from ntk2st.errors import InputError, InterruptedRun, LostProcess, lack_of_memory
-from ntk2st.streams import forgiving_streams, note
+from ntk2st.terminal import forgiving_streams, note, printable
 
 _HYDRA_COMMANDS = {
     "train": "one tracked training run; takes Hydra overrides, -m for a sweep",
@@ -54,24 +53,24 @@ def _status(argv: list[str]) -> int:
 
 
 def _test(argv: list[str]) -> int:
-    from ntk2st.comparison.options import parse
+    from ntk2st.commands.flags import parse
 
     options = parse(argv)
 
-    from ntk2st.comparison.command import run
+    from ntk2st.commands.compare import run
 
     return run(options)
 
 
 def _dispatch(argv: list[str]) -> None:
     if argv and argv[0] in _HYDRA_COMMANDS:
-        from ntk2st.experiment import launch
+        from ntk2st.commands.launch import launch
 
         launch(argv[0], argv[1:])
         return
     arguments = _parser().parse_args(argv)
     if arguments.command == "workspace":
-        from ntk2st.workspace import save_workspace
+        from ntk2st.commands.workspace import save_workspace
 
         print(save_workspace(arguments.project))
     else:

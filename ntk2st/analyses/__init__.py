@@ -1,5 +1,5 @@
-"""The theory applied to one finished run. The configs in ``conf/theory`` name these functions.
+"""The theory applied to one finished run. The configs in ``conf/theory`` name these modules.
 
-An analysis takes the `Run` and its own options, and returns `Findings`. It draws nothing and
-writes nothing: the module of the same name in `ntk2st.report.findings` makes its panels.
+In each, ``analyse`` takes the `Run` and its own options, and returns `Findings`. It writes nothing.
+``panels`` draws those findings, also when they are read back from a folder.
 """

@@ -2,12 +2,16 @@
 
 import math
 
+import pandas as pd
+
 from ntk2st import stats
 from ntk2st.analyses.run import Run
 from ntk2st.data.samples import Source, null_of
 from ntk2st.errors import DivergenceError, check_integer
 from ntk2st.findings import Findings
 from ntk2st.networks.scoring import Scorer
+from ntk2st.report.page import Panel
+from ntk2st.report.power_plots import crossing_panel
 from ntk2st.seeding import Seed
 from ntk2st.training import Batches
 
@@ -42,3 +46,8 @@ def _crossing(run: Run, source: Source, seed: Seed, epsilon: float) -> float:
     except DivergenceError:
         return math.nan
     return math.inf
+
+
+def panels(findings: Findings, metrics: pd.DataFrame) -> list[Panel]:
+    values = findings.values
+    return [crossing_panel(findings.tables["times"], values["epsilon"], values["horizon"])]

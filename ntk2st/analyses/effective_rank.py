@@ -1,12 +1,15 @@
 """How many of the initial network's directions matter, at each threshold."""
 
 import numpy as np
+import pandas as pd
 from torch import Tensor
 
 from ntk2st.analyses.run import Run
 from ntk2st.errors import InputError, check_integer
 from ntk2st.findings import Findings
 from ntk2st.ntk import empirical_ntk
+from ntk2st.report.page import Panel
+from ntk2st.report.plots import GREY, canvas, curve, legend
 from ntk2st.theory.rank import effective_rank, fisher_spectrum, to_kcc
 
 # The most rows on which a Gram matrix is diagonalised.
@@ -48,3 +51,21 @@ def initial_spectrum(run: Run, rows: int) -> Tensor:
     if not eigenvalues.any():
         raise InputError("the network's gradient is zero on every row, so it has no spectrum")
     return eigenvalues
+
+
+def panels(findings: Findings, metrics: pd.DataFrame) -> list[Panel]:
+    """The count of eigenvalues, under its bound and the count of parameters."""
+    ranks, values = findings.tables["ranks"], findings.values
+    figure, axes = canvas("threshold ε", "eigenvalues above ε", log="xy")
+    curve(axes, ranks["epsilon"], ranks["rank"], "effective rank")
+    curve(axes, ranks["epsilon"], ranks["bound"], "trace / ε", linestyle="--")
+    axes.axhline(values["parameters"], color=GREY, linestyle=":", label="parameters")
+    axes.set_ylim(0.7, 5 * max(values["parameters"], values["rows"]))
+    legend(axes)
+    caption = (
+        "How many directions in parameter space change the initial network by more than ε in mean "
+        f"square. Of {values['parameters']:,} parameters, {values['rank_at_one_percent']:,} "
+        "directions are above 1% of the strongest. The curve cannot pass the dashed line, nor the "
+        f"{values['rows']:,} rows that it is measured on."
+    )
+    return [Panel("Effective rank", caption, figure)]

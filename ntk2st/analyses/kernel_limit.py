@@ -4,16 +4,23 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean, stdev
 
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from torch import nn
 
 from ntk2st.analyses.run import Run
 from ntk2st.errors import InputError, check_integer
 from ntk2st.findings import Columns, Findings
-from ntk2st.networks.bodies import Scale
+from ntk2st.networks.bodies import Multiply
 from ntk2st.ntk import empirical_ntk
+from ntk2st.report.page import Panel
+from ntk2st.report.plots import BLUE, GREY, canvas, curve, legend
 from ntk2st.seeding import Seed
 from ntk2st.theory.lazy import scaling_exponent
 from ntk2st.theory.limit import average_kernel, softplus_limit, squared_kernel_distance
+
+_LIMITS = {"quadrature": "its closed form", "average": "the mean kernel of much wider networks"}
 
 
 def analyse(
@@ -83,4 +90,32 @@ def redrawn(run: Run, stream: str, count: int, **changes: object) -> Iterator[nn
 def _is_shallow_softplus(network: nn.Module) -> bool:
     body = getattr(network, "plus", network)  # One half, if it is antisymmetric.
     layers = [type(layer) for layer in body.children()]
-    return layers == [nn.Flatten, nn.Linear, nn.Softplus, Scale, nn.Linear]
+    return layers == [nn.Flatten, nn.Linear, nn.Softplus, Multiply, nn.Linear]
+
+
+def panels(findings: Findings, metrics: pd.DataFrame) -> list[Panel]:
+    """The squared distances beside a line of slope −1."""
+    table, values = pd.DataFrame(findings.tables["widths"]), findings.values
+    widths, means, errors = table["width"], table["squared_distance"], table["standard_error"]
+    figure, axes = against_width(widths, "‖K₀ − K∞‖²")
+    curve(axes, widths, means, f"measured, slope {values['slope']:.2f}", color=BLUE)
+    axes.vlines(widths, means - errors, means + errors, color=BLUE)
+    ideal = (means * widths).median() / widths
+    curve(axes, widths, ideal, "1/m", color=GREY, linestyle="--", marker="")
+    legend(axes)
+    caption = (
+        "The mean squared difference between the initial kernel and that of an infinitely wide "
+        f"network, here {_LIMITS[values['limit']]}. Bars are standard errors over initialisations. "
+        "For the NTK parametrisation the theory expects the slope of the dashed line."
+    )
+    if "average_error" in values:
+        caption += f" The mean kernel of wide networks scores {values['average_error']:.2g}."
+    return [Panel("The kernel's limit", caption, figure)]
+
+
+def against_width(widths: pd.Series, quantity: str) -> tuple[Figure, Axes]:
+    """Logarithmic axes with a tick at each width."""
+    figure, axes = canvas("width m", quantity, log="xy")
+    axes.set_xticks(widths.unique(), [str(width) for width in widths.unique()])
+    axes.set_xticks([], minor=True)
+    return figure, axes

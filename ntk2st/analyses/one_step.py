@@ -1,5 +1,6 @@
 """The linear example: one step of training, in closed form."""
 
+import pandas as pd
 import torch
 
 from ntk2st import stats, theory
@@ -8,6 +9,8 @@ from ntk2st.errors import InputError
 from ntk2st.findings import Findings
 from ntk2st.networks.classics import LinearPair
 from ntk2st.networks.scoring import score
+from ntk2st.report.page import Panel
+from ntk2st.report.plots import canvas, curve, legend
 from ntk2st.training import Batch, fit
 
 
@@ -30,3 +33,17 @@ def analyse(run: Run) -> Findings:
     predicted = [theory.linear_one_step_statistic(half, *means, rate) for rate in rates]
     values = {"predicted": predicted[2], "measured": measured[2]}
     return Findings(values, {"rates": {"lr": rates, "predicted": predicted, "measured": measured}})
+
+
+def panels(findings: Findings, metrics: pd.DataFrame) -> list[Panel]:
+    rates, values = findings.tables["rates"], findings.values
+    figure, axes = canvas("learning rate", "T_train after one step")
+    curve(axes, rates["lr"], rates["predicted"], "formula", marker="")
+    curve(axes, rates["lr"], rates["measured"], "measured", linestyle="", markersize=6)
+    legend(axes)
+    caption = (
+        "T = (η/M²)(M‖m‖² + ‖Wm‖²), with m the difference of the sample means. For one plain "
+        "step on the full batch, at the run's first rate, "
+        f"the formula gives {values['predicted']:.10g}, and autograd {values['measured']:.10g}."
+    )
+    return [Panel("One step of the linear network", caption, figure)]

@@ -1,11 +1,17 @@
 """The initial kernel's spectrum and energies, and when they say the test will detect."""
 
+import math
+
+import numpy as np
+import pandas as pd
 import torch
 
 from ntk2st import theory
 from ntk2st.analyses.run import Run
 from ntk2st.findings import Columns, Findings
 from ntk2st.networks.scoring import score
+from ntk2st.report.page import Panel, text
+from ntk2st.report.plots import GREEN, GREY, INK, ORANGE, RED, TIME, canvas, curve, legend
 
 _MAX_ROWS = 24_000
 
@@ -73,3 +79,113 @@ def _measured_crossing(run: Run, epsilon: float) -> float | None:
             times, statistics = torch.tensor(logged.to_numpy()).T
             return theory.first_crossing(times, statistics, epsilon).item()
     return None
+
+
+def panels(findings: Findings, metrics: pd.DataFrame) -> list[Panel]:
+    return [
+        _detection(findings, metrics),
+        _outputs(findings),
+        _spectrum(findings),
+        _energies(findings),
+    ]
+
+
+def measured_statistic(metrics: pd.DataFrame) -> tuple[pd.Series, str]:
+    """The best logged estimate of the trained network's population statistic, and its name."""
+    if metrics["stat/pop"].notna().any():
+        return metrics["stat/pop"], "population"
+    return metrics["stat/test"], "test"
+
+
+def _detection(findings: Findings, metrics: pd.DataFrame) -> Panel:
+    values, curves = findings.values, findings.tables["curves"]
+    figure, axes = canvas(TIME, "statistic T")
+    measured, name = measured_statistic(metrics)
+    curve(axes, metrics["time"], measured, name, color=GREEN)
+    curve(axes, curves["time"], curves["zero_time"], "zero-time NTK", color=ORANGE)
+    axes.axhline(values["epsilon"], color=GREY, linewidth=1, label="threshold ε")
+    marks = [("t_lower", "t2*", ":"), ("t_crossing", "t(ε)", "-"), ("t_upper", "t1*", "--")]
+    for key, label, style in marks:
+        if values[key] <= 1.5 * curves["time"][-1]:
+            axes.axvline(values[key], color=INK, linestyle=style, linewidth=0.9, label=label)
+    if values["t_measured"] is not None and math.isfinite(values["t_measured"]):
+        axes.plot(values["t_measured"], values["epsilon"], "o", color=RED, label="crossing")
+    legend(axes)
+
+    energy = f"{text(values['reachable_energy'])} ± {values['energy_error']:.1g}"
+    caption = (
+        f"On the modes that were estimated, the initial kernel can reach T = {energy} in all, "
+    )
+    if math.isfinite(values["t_upper"]):
+        caption += (
+            f"and passes ε = {text(values['epsilon'])} at t = {text(values['t_crossing'])}, "
+            f"between the bounds t2* = {text(values['t_lower'])} and "
+            f"t1* = {text(values['t_upper'])}."
+        )
+    else:
+        caption += f"so it never passes ε = {text(values['epsilon'])}."
+    if values["t_measured"] is not None:
+        when = values["t_measured"]
+        caption += (
+            f" The run's {name} statistic was first logged above it at t = {text(when)}."
+            if math.isfinite(when)
+            else f" The run's {name} statistic was never logged above it."
+        )
+    if not values["follows_theory"]:
+        reason = values.get("departure", "it needs plain SGD, the squared loss and a zero start")
+        caption += f" The prediction is not known to describe this run: {reason}."
+    elif values.get("checked_steps", math.inf) < metrics["step"].max():
+        caption += (
+            f" Only the first {values['checked_steps']:,} steps were checked to be plain SGD."
+        )
+    return Panel("When the test detects", caption, figure)
+
+
+def _outputs(findings: Findings) -> Panel:
+    outputs = findings.tables["outputs"]
+    figure, axes = canvas("zero-time output ū(x, t)", "trained output")
+    axes.scatter(outputs["zero_time"], outputs["trained"], s=8, alpha=0.5, linewidths=0)
+    axes.axline((0, 0), slope=1, color=GREY, linewidth=1)
+    caption = "Each point is a test row at the end of training. " + (
+        "Off the diagonal is what sampling noise, finite steps and the moving kernel added."
+        if findings.values["follows_theory"]
+        else "The prediction is for plain SGD from zero, so the points need not be on the diagonal."
+    )
+    return Panel("Predicted and trained outputs", caption, figure)
+
+
+def _spectrum(findings: Findings) -> Panel:
+    eigenvalues = findings.tables["spectrum"]["eigenvalue"]
+    figure, axes = canvas("mode", "eigenvalue λ", log="xy")
+    curve(axes, np.arange(1, len(eigenvalues) + 1), eigenvalues)
+    caption = (
+        "The initial kernel's leading eigenvalues on L²(p + q), estimated from rows. With the "
+        "kernel frozen, a mode is learned in a time of about 1/λ."
+    )
+    return Panel("Spectrum", caption, figure)
+
+
+def _energies(findings: Findings) -> Panel:
+    spectrum, whole = findings.tables["spectrum"], findings.values["target_energy"]
+    figure, axes = canvas("modes counted", "energy so far", log="x")
+    names = {
+        "unbiased": "unbiased",
+        "cross_fit": "cross-fit",
+        "known_densities": "known densities",
+        "plug_in": "plug-in (biased)",
+    }
+    for key, label in names.items():
+        if key in spectrum:
+            curve(axes, np.arange(1, len(spectrum[key]) + 1), np.cumsum(spectrum[key]), label)
+    if whole is not None:
+        axes.axhline(whole, color=GREY, linewidth=1, label="all of f*")
+    top = 2 * max(whole or 0, np.abs(np.cumsum(spectrum["unbiased"])).max())
+    if 0 < top < axes.get_ylim()[1]:  # The plug-in curve would flatten the others.
+        axes.set_ylim(-top / 10, top)
+    legend(axes)
+    caption = (
+        "How much of the difference between p and q lies on the leading modes. The earlier the "
+        "curve rises, the sooner the frozen kernel detects. The plug-in curve rises even when "
+        "p = q."
+    )
+    return Panel("Where the difference lies", caption, figure)

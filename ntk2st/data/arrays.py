@@ -11,8 +11,8 @@ from scipy.sparse import issparse
 from torch import Tensor
 
 from ntk2st.errors import InputError
-from ntk2st.tables import Table, is_frame, join_frames
-from ntk2st.tables.limits import check_rows, check_size
+from ntk2st.io.tables import Table, is_frame, join_frames
+from ntk2st.io.tables.limits import check_rows, check_size
 
 
 def as_table(x: Any, y: Any, ignore: Iterable[object] = (), group: object = None) -> Table:

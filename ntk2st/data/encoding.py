@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from ntk2st.tables import fold_label, type_rows
-from ntk2st.tables.kinds import Kind
+from ntk2st.io.tables import fold_label, type_rows
+from ntk2st.io.tables.kinds import Kind
 
 _LEVELS = (8, 64)  # Indicators for one column: the most, and fewer in a table past `_CELLS`.
 _CELLS = 100_000_000

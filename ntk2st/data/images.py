@@ -1,24 +1,28 @@
 """Sets of images without labels: the embedded digits, MNIST's IDX format, and CIFAR-10."""
 
 import gzip
+import hashlib
 import io
 import math
 import pickle
 import re
 import struct
+import sys
 import tarfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from http.client import HTTPException
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.hub import download_url_to_file
 
-from ntk2st.data.download import fetch
 from ntk2st.errors import InputError, check_choice
 
 _IDX_NAME = re.compile(r"train[-._]images[-._]idx3[-._]ubyte(\.gz)?", re.IGNORECASE)
@@ -216,3 +220,24 @@ def _places(folder: Path, name: str) -> Iterator[Path]:
 
 def _spelling(name: str) -> str:
     return re.sub(r"[-._ ]", "", name).lower()
+
+
+def fetch(url: str, md5: str, folder: Path) -> Path:
+    """Download ``url`` into ``folder`` under its own name, and return the file.
+
+    Raises:
+        InputError: If the transfer fails or the checksum is not ``md5``. No file is left.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".download-", dir=folder) as scratch:
+        path = Path(scratch, url.rpartition("/")[2])
+        try:
+            download_url_to_file(url, str(path), progress=sys.stderr.isatty())
+        except (OSError, HTTPException) as error:
+            raise InputError(
+                f"cannot download {url} ({error}); try again, or put that file in {folder}"
+            ) from None
+        found = hashlib.md5(path.read_bytes(), usedforsecurity=False).hexdigest()
+        if found != md5:
+            raise InputError(f"{url} arrived with MD5 {found}, not {md5}, and was discarded")
+        return path.replace(folder / path.name)

@@ -12,8 +12,8 @@ from ntk2st.data.encoding import Encoding, canonical_order
 from ntk2st.data.samples import Samples
 from ntk2st.data.scaling import scaled_by_column, scaled_together
 from ntk2st.errors import InputError
+from ntk2st.io.tables.table import Table
 from ntk2st.seeding import Seed
-from ntk2st.tables.table import Table
 
 
 @dataclass(frozen=True, eq=False)

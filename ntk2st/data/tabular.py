@@ -13,9 +13,9 @@ from ntk2st.data.finite import Finite, partition
 from ntk2st.data.samples import Samples
 from ntk2st.data.scaling import Scaling, standardising
 from ntk2st.errors import InputError
+from ntk2st.io.tables import Table, read_table
+from ntk2st.io.tables.limits import MIN_ROWS
 from ntk2st.seeding import Seed
-from ntk2st.tables import Table, read_table
-from ntk2st.tables.limits import MIN_ROWS
 
 
 class Tabular(Finite):

@@ -17,7 +17,7 @@ from ntk2st.data.samples import Samples
 from ntk2st.errors import InputError, check_between, check_choice, check_integer
 from ntk2st.methods.base import Method
 from ntk2st.networks import PairedMLP, antisymmetric
-from ntk2st.networks.bodies import Scale
+from ntk2st.networks.bodies import Multiply
 from ntk2st.networks.frozen import Linearised
 from ntk2st.networks.scoring import as_input, score
 from ntk2st.seeding import Seed
@@ -117,7 +117,7 @@ class Learner:
         if pilot.is_floating_point():
             length = pilot.square().sum().item() / len(pilot) * (kind == "rows")
             factor = math.sqrt(options.squared_length / max(length, options.squared_length))
-            self.network = nn.Sequential(Scale(factor), body)
+            self.network = nn.Sequential(Multiply(factor), body)
 
         self.batch_size = _BATCH_SIZE[kind] if options.batch_size == "tuned" else options.batch_size
         rate = {} if options.lr is None else {"lr": options.lr}

@@ -18,7 +18,7 @@ from ntk2st.networks.paired import check_size
 from ntk2st.networks.twins import antisymmetric
 
 
-class Scale(nn.Module):
+class Multiply(nn.Module):
     """Multiply by a constant."""
 
     def __init__(self, factor: float) -> None:
@@ -129,7 +129,7 @@ def _layer(layer: nn.Linear | nn.Conv1d | nn.Conv2d, parametrisation: str) -> li
     with torch.no_grad():
         for parameter in layer.parameters():
             parameter.normal_()
-    return [Scale(1 / math.sqrt(layer.weight.shape[1])), layer]
+    return [Multiply(1 / math.sqrt(layer.weight.shape[1])), layer]
 
 
 def _finish(layers: list[nn.Module], size: int, parametrisation: str, zero: bool) -> nn.Module:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ntk2st.errors import InputError, check_choice
-from ntk2st.networks.bodies import Scale
+from ntk2st.networks.bodies import Multiply
 from ntk2st.networks.paired import check_size
 from ntk2st.networks.twins import antisymmetric
 
@@ -66,7 +66,7 @@ def shallow_softplus(
         for parameter in (*hidden.parameters(), *readout.parameters()):
             parameter.normal_()
         readout.weight.copy_(torch.where(readout.weight < 0, -1, 1))
-    body = nn.Sequential(nn.Flatten(), hidden, nn.Softplus(), Scale(units**-0.5), readout)
+    body = nn.Sequential(nn.Flatten(), hidden, nn.Softplus(), Multiply(units**-0.5), readout)
     return antisymmetric(body) if zero_output else body
 
 

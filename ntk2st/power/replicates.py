@@ -104,7 +104,7 @@ def one_test(protocol: Protocol, seed: Seed, device: torch.device) -> TwoSampleR
         rows = train.joined(test)
         table = replace(as_table(rows.x, rows.y), groups=rows.groups)
     own = Seed(int(seed.generator("method").integers(2**62)))
-    return compare(table, protocol.method, protocol.test, own, device, cautious=False)
+    return compare(table, protocol.method, protocol.test, own, device, check_data=False)
 
 
 def run_tests(protocol: Protocol, seeds: Sequence[Seed], on: Hardware, stop: Event) -> Outcomes:

@@ -4,7 +4,7 @@ from importlib import import_module
 from pathlib import Path
 
 from ntk2st.errors import check_choice
-from ntk2st.folder import RunFolder
+from ntk2st.io.folder import RunFolder
 from ntk2st.report.page import Page, render
 from ntk2st.storage import as_csv, write_text
 

@@ -14,7 +14,7 @@ from PIL.Image import Image
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     """Cells of text under a header."""
 
     header: Sequence[str]
@@ -56,7 +56,7 @@ class Panel:
     title: str
     caption: str
     figure: Figure | None = None
-    table: Table | None = None
+    table: TextTable | None = None
     wide: bool = False
     lead: str = ""
     bars: Sequence[Bar] = ()
@@ -101,10 +101,10 @@ def as_yaml(config: Mapping[str, object]) -> str:
     return yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
 
 
-def table_of(columns: Mapping[str, Sequence[object]]) -> Table:
+def table_of(columns: Mapping[str, Sequence[object]]) -> TextTable:
     """A table from equally long columns of values."""
     rows = zip(*columns.values(), strict=True)
-    return Table(list(columns), [[text(cell) for cell in row] for row in rows])
+    return TextTable(list(columns), [[text(cell) for cell in row] for row in rows])
 
 
 def render(page: Page) -> str:

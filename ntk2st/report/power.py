@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ntk2st.folder import RunFolder
+from ntk2st.io.folder import RunFolder
 from ntk2st.methods.permutations import PermutationTest
 from ntk2st.power.store import saved_chunks
 from ntk2st.power.table import Results, at_last_epoch, axes_of, merge, power_table, rows_needed

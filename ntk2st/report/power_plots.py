@@ -1,17 +1,18 @@
 """The figures of a power study."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 from ntk2st.power.table import Results, at_last_epoch, axes_of
-from ntk2st.report.findings.crossings import crossing_panel
 from ntk2st.report.page import Panel, text
-from ntk2st.report.plots import BLUE, GREY, INK, RED, band, canvas, legend
+from ntk2st.report.plots import BLUE, GREY, INK, RED, TIME, band, canvas, legend
 from ntk2st.theory import first_crossing
 
 _MAX_CURVES = 6
@@ -173,6 +174,28 @@ def statistic_panels(results: Results, config: dict[str, Any]) -> list[Panel]:
             )
         panels.append(crossing_panel(times, epsilon, epochs[-1], f"epoch ({where})"))
     return panels
+
+
+def crossing_panel(
+    times: Mapping[str, ArrayLike], epsilon: float, horizon: float, unit: str = TIME
+) -> Panel:
+    """The share of replicates that have crossed by each time; NaN marks a diverged one."""
+    figure, axes = canvas(unit, "share that has reached ε")
+    diverged = 0
+    for name, column in times.items():
+        column = np.asarray(column, dtype=float)
+        crossed = np.sort(column[np.isfinite(column)])
+        share = np.r_[0 : len(crossed) + 1, len(crossed)] / len(column)
+        colour = GREY if name == "null" else RED
+        axes.step(np.r_[0, crossed, horizon], share, where="post", color=colour, label=name)
+        diverged += int(np.isnan(column).sum())
+    axes.set_ylim(-0.02, 1.02)
+    legend(axes)
+    caption = (
+        f"When T_test first reached ε = {text(epsilon)}, in replicates with new data and weights. "
+        "A horizontal gap between alternative and null, if there is one, is the time separation."
+    )
+    return Panel("First crossings", caption + f" {diverged} diverged." * bool(diverged), figure)
 
 
 def _label(key: Any) -> str:

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from ntk2st.errors import InputError
-from ntk2st.folder import RunFolder, flatten
+from ntk2st.io.folder import RunFolder, flatten
 from ntk2st.power.table import axes_of
 from ntk2st.report.page import Page, Panel, table_of, text
 from ntk2st.report.plots import TIME, band, canvas, legend

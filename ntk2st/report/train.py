@@ -1,12 +1,15 @@
 """The report of one training run."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from pkgutil import resolve_name
+from typing import Any
 
 import pandas as pd
 
-from ntk2st.folder import RunFolder
-from ntk2st.report.findings import panels_of
-from ntk2st.report.page import Page, Panel, as_yaml
+from ntk2st.findings import Findings
+from ntk2st.io.folder import RunFolder
+from ntk2st.report.page import Page, Panel, as_yaml, table_of
 from ntk2st.report.plots import TIME, canvas, curve, legend, null_histogram
 from ntk2st.result import TwoSampleResult
 
@@ -35,6 +38,21 @@ def page(folder: RunFolder) -> Page:
     panels.insert(min(1, len(panels)), _null_panel(result))
     summary = _in_plain_words(result)
     return Page(result.verdict, summary, facts | steps, panels, settings, warnings=result.warnings)
+
+
+def panels_of(
+    name: str, section: dict[str, Any], findings: Findings, metrics: pd.DataFrame
+) -> list[Panel]:
+    """What an analysis found: by the function ``panels`` beside it, or else as a table."""
+    if findings.skipped:
+        return [Panel(name, f"Skipped: {findings.skipped}.")]
+    draw = None
+    with suppress(ImportError, AttributeError, ValueError):
+        draw = resolve_name(f"{section['_target_'].rpartition('.')[0]}:panels")
+    if draw and section["_target_"].endswith(".analyse"):
+        return list(draw(findings, metrics))
+    values = findings.values
+    return [Panel(name, "", table=table_of({"name": list(values), "value": list(values.values())}))]
 
 
 def _null_panel(result: TwoSampleResult) -> Panel:

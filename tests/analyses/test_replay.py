@@ -14,7 +14,7 @@ from torch import nn
 from ntk2st import antisymmetric
 from ntk2st.analyses import run as runs
 from ntk2st.data import Gaussian
-from ntk2st.folder import RunFolder
+from ntk2st.io.folder import RunFolder
 from ntk2st.networks import PairedMLP
 from ntk2st.seeding import Seed
 from ntk2st.training import Batches, fit

@@ -17,7 +17,7 @@ NULLS = {
 
 @pytest.fixture(autouse=True)
 def no_warnings(monkeypatch):
-    monkeypatch.setattr("ntk2st.api.cautions", lambda table: ())
+    monkeypatch.setattr("ntk2st.api.data_warnings", lambda table: ())
 
 
 def alarms(draw, count, method="auto", **options):

@@ -14,10 +14,10 @@ from scipy.spatial.distance import cdist, pdist
 from torch import nn
 
 from ntk2st import power_study, two_sample_test
+from ntk2st.commands.method import from_section
 from ntk2st.data import Mean
 from ntk2st.methods import MMD, Auto, Sequential, Spectral, Split
 from ntk2st.methods.base import as_method
-from ntk2st.run.method import from_section
 from ntk2st.storage import method_files
 from tests.methods.helpers import pool
 

@@ -50,7 +50,7 @@ def with_norm(shape, width, **_):
         ("model=cnn optimizer.momentum=0.5", "StackedEnsemble"),
         ("kernel=frozen", "StackedEnsemble"),
         (f"model._target_={__name__}.with_norm", "StackedEnsemble"),
-        ("model._target_=tests.run.test_resume.with_dropout", "LoopEnsemble"),
+        ("model._target_=tests.commands.test_resume.with_dropout", "LoopEnsemble"),
     ],
 )
 @pytest.mark.usefixtures("undrawn")

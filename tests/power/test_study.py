@@ -10,9 +10,9 @@ from scipy.stats import binomtest
 
 from ntk2st import power_study
 from ntk2st.cli import main
+from ntk2st.commands import power
 from ntk2st.data import Mean
 from ntk2st.power.table import rows_needed
-from ntk2st.run import power
 from tests.helpers import QUIET, contents, wandb_records
 
 pytestmark = pytest.mark.usefixtures("undrawn")

@@ -1,0 +1,119 @@
+"""Periodic, atomic checkpoints, and a clean stop on a signal."""
+
+import io
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import torch
+from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.callbacks import Checkpoint
+from pytorch_lightning.plugins import TorchCheckpointIO
+
+from ntk2st.commands.loading import read_checkpoint
+from ntk2st.commands.logger import RunLogger
+from ntk2st.commands.signals import on_stop_signal
+from ntk2st.errors import InterruptedRun, check_integer
+from ntk2st.formats import CHECKPOINT
+from ntk2st.io.folder import RunFolder
+from ntk2st.storage import replacing
+
+
+class AtomicIO(TorchCheckpointIO):
+    """Lightning's own writer goes through the system's temporary folder, often another disk."""
+
+    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        return read_checkpoint(Path(path))
+
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
+    ) -> None:
+        content = io.BytesIO()
+        torch.save(checkpoint, content)
+        Path(path).parent.mkdir(exist_ok=True)
+        with replacing(Path(path)) as scratch:
+            scratch.write_bytes(content.getbuffer())
+
+
+class StopSignal(Callback):
+    """Notes SIGTERM and Ctrl-C during training. Lightning's own handler would exit with 0."""
+
+    def __init__(self) -> None:
+        self.number, self._handlers = 0, ExitStack()
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._handlers.enter_context(
+            on_stop_signal(lambda number, _: setattr(self, "number", number))
+        )
+
+    def on_train_end(self, *_: Any, **__: Any) -> None:
+        self._handlers.close()
+
+    on_exception = on_train_end
+
+    def received(self, trainer: Trainer) -> int:
+        """The signal that any process has had, or 0. Every process must ask at the same step."""
+        if trainer.world_size == 1:
+            return self.number
+        number = torch.tensor(self.number, device=trainer.strategy.root_device)
+        torch.distributed.all_reduce(number, torch.distributed.ReduceOp.MAX)
+        return int(number)
+
+
+class Checkpoints(Checkpoint):
+    """Save at the end of each epoch and of training, and on a stop signal.
+
+    Args:
+        folder: Where to save.
+        logger: Flushed first, so that the metrics never lag behind a checkpoint.
+        stop: Says when to save and stop.
+        extras: Further entries of every checkpoint.
+        keep: How many of the newest to keep; None for all.
+        every_n_steps: Also save this often, within long epochs.
+    """
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        logger: RunLogger,
+        stop: StopSignal,
+        extras: dict[str, Any],
+        keep: int | None = 3,
+        every_n_steps: int | None = None,
+    ) -> None:
+        for name, value in [("keep", keep), ("every_n_steps", every_n_steps)]:
+            if value is not None:
+                check_integer(f"checkpoint.{name}", value, 1)
+        self.folder, self.logger, self.stop, self.extras = folder, logger, stop, extras
+        self.keep, self.every_n_steps = keep, every_n_steps
+        self._saved_step = -1
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        step, signal = trainer.global_step, self.stop.received(trainer)
+        if (
+            signal
+            or trainer.is_last_batch
+            or (self.every_n_steps and step % self.every_n_steps == 0)
+        ):
+            self._save(trainer)
+        if signal:
+            raise InterruptedRun(signal, f"at step {step:,}")
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._save(trainer)
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        checkpoint |= CHECKPOINT.stamped(self.extras)
+        if trainer.is_global_zero:
+            self.logger.flush()  # Lightning calls this hook last, so the observers have logged.
+
+    def _save(self, trainer: Trainer) -> None:
+        if self._saved_step == trainer.global_step:
+            return
+        trainer.save_checkpoint(self.folder.checkpoint(trainer.global_step), weights_only=False)
+        self._saved_step = trainer.global_step
+        if self.keep and trainer.is_global_zero:
+            for old in self.folder.checkpoints[: -self.keep]:
+                old.unlink()

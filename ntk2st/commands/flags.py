@@ -1,0 +1,192 @@
+"""The arguments of ``ntk2st test``, checked before anything heavy is imported."""
+
+import argparse
+import math
+import os
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+from ntk2st.errors import InputError, check_between, check_integer
+from ntk2st.storage import method_files
+from ntk2st.terminal import printable
+
+METHOD_FILES = (".yaml", ".yml")
+MAX_PERMUTATIONS = 1_000_000
+_TABLE_OPTIONS = ("by", "group", "ignore", "decimal", "dates", "sheet")
+_EPILOG = """\
+examples:
+  ntk2st test last_month.csv this_month.xlsx --report report.html
+  ntk2st test trial.parquet --by arm --group patient --ignore visit_id
+  ntk2st test photos/2023 photos/2024
+  ntk2st test old.csv new.csv --text review
+
+exit status:
+  0  finished, whatever the verdict      2  bad input
+  1  with --check: the samples differ    3  a fault in ntk2st
+"""
+
+
+@dataclass(frozen=True)
+class Options:
+    """What was asked; ``--help`` describes each. ``text`` is ``""`` for lines of text."""
+
+    x: Path
+    y: Path | None
+    by: str | None
+    group: str | None
+    ignore: list[str]
+    decimal: str | None
+    dates: str | None
+    sheet: str | None
+    encoding: list[str]
+    text: str | None
+    encoder: str | None
+    method: str
+    device: str
+    alpha: float
+    permutations: int
+    seed: int
+    json: bool
+    report: Path | None
+    check: bool
+
+
+def parse(argv: Sequence[str]) -> Options:
+    """Read the command line.
+
+    Raises:
+        InputError: If the options do not fit together, an input is missing, or the report could
+            not be written.
+    """
+    given = _parser().parse_intermixed_args(argv)
+    check_between("--alpha", given.alpha, 0, 1)
+    check_integer("--seed", given.seed, 0, 2**63 - 1)
+    given.permutations = _enough(given.permutations, given.alpha)
+    options = Options(**vars(given))
+    inputs = [path for path in (options.x, options.y) if path]
+    _check_inputs(options, inputs)
+    if options.report:
+        _check_report(options.report, inputs)
+    return options
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"ntk2st: {printable(message)}; see ntk2st test --help\n")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="ntk2st test",
+        usage="%(prog)s X [Y] [options]",
+        description="Do two samples come from the same distribution? If not, what differs?",
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    kinds = "CSV, TSV, Excel, Parquet, JSON Lines or .npy"
+    add("x", metavar="X", type=Path, help=f"a table ({kinds}), or a folder of images")
+    add("y", metavar="Y", type=Path, nargs="?", help="the other sample; leave it out with --by")
+
+    add = parser.add_argument_group("tables").add_argument
+    add("--by", metavar="COLUMN", help="split the one table X by this column's two values")
+    add("--group", metavar="COLUMN", help="rows that share its value belong together (a patient)")
+    add("--ignore", metavar="COLUMN", action="append", default=[], help="leave out; repeatable")
+    add("--decimal", choices=(".", ","), metavar=".|,", help="the decimal mark, if ambiguous")
+    add("--dates", choices=("dmy", "mdy"), metavar="dmy|mdy", help="day or month first")
+    add("--sheet", metavar="NAME", help="the sheet of an Excel file")
+    encodings = "of text files, such as cp1250; give it twice for one each"
+    add("--encoding", metavar="E", action="append", default=[], help=encodings)
+
+    add = parser.add_argument_group("text and images").add_argument
+    texts = "compare the texts in this column; without one, the lines of the two files"
+    add("--text", metavar="COLUMN", nargs="?", const="", help=texts)
+    models = "a sentence-transformers or timm model, by name or folder"
+    defaults = "all-MiniLM-L6-v2 for text, plain pixels for images"
+    add("--encoder", metavar="MODEL", help=f"{models} (default: {defaults})")
+
+    add = parser.add_argument_group("the test").add_argument
+    methods = f"{', '.join(method_files())}, or a YAML file of options (default: auto)"
+    add("--method", metavar="M", type=_method, default="auto", help=methods)
+    add(
+        "--device", metavar="D", default="cpu", help="where to compute, such as cuda (default: cpu)"
+    )
+    add("--alpha", metavar="A", type=float, default=0.05, help="the level (default: 0.05)")
+    add("--permutations", metavar="B", type=int, help="default: 999, more for an alpha under 0.01")
+    add("--seed", metavar="S", type=int, default=0, help="choose it before you look (default: 0)")
+
+    add = parser.add_argument_group("output").add_argument
+    add("--json", action="store_true", help="print one JSON object in place of the summary")
+    add("--report", metavar="FILE", type=Path, help="also write one self-contained HTML page")
+    add("--check", action="store_true", help="exit with 1 if the samples differ")
+    return parser
+
+
+def _method(name: str) -> str:
+    if name not in method_files() and not name.endswith(METHOD_FILES):
+        raise argparse.ArgumentTypeError(
+            f"invalid choice: {name!r} (choose from {', '.join(method_files())})"
+        )
+    return name
+
+
+def _enough(permutations: int | None, alpha: float) -> int:
+    """The number of permutations; too few would let every ``--check`` pass."""
+    if permutations is None:
+        # With ten draws expected beyond the threshold, their luck seldom decides the verdict.
+        permutations = max(999, math.ceil(min(10 / alpha, MAX_PERMUTATIONS)) - 1)
+    check_integer("--permutations", permutations, 1, MAX_PERMUTATIONS)
+    if 1 / (permutations + 1) > alpha:
+        remedy = "--alpha" if alpha * MAX_PERMUTATIONS < 1 else "--permutations or --alpha"
+        raise InputError(
+            f"{permutations:,} permutations give no p-value under {1 / (permutations + 1):.3g}, "
+            f"so the test could never reject at {alpha:g}; raise {remedy}"
+        )
+    return permutations
+
+
+def _check_inputs(options: Options, inputs: list[Path]) -> None:
+    for path in inputs:
+        path.stat()
+    folders = [path.is_dir() for path in inputs]
+    if any(folders):
+        if folders != [True, True]:
+            folder = inputs[folders.index(True)]
+            raise InputError(f"{folder} is a folder; give two folders of images, or files alone")
+        _refuse(options, (*_TABLE_OPTIONS, "text", "encoding"), "folders of images")
+    elif options.y is None and options.by is None:
+        if options.text and Path(options.text).is_file():
+            raise InputError(f"--text took {options.text} for a column; put it after the files")
+        raise InputError("give a second file, or --by COLUMN to split this one in two")
+    elif options.y is not None and options.by is not None:
+        raise InputError("--by splits one file in two; give it one file, or leave it out")
+    elif options.text == "":
+        _refuse(options, _TABLE_OPTIONS, "lines of text; for a table, give --text COLUMN")
+    elif options.text is None:
+        _refuse(options, ("encoder",), "a table without --text")
+
+
+def _refuse(options: Options, names: Sequence[str], inputs: str) -> None:
+    for name in names:
+        if getattr(options, name) not in (None, []):
+            raise InputError(f"--{name} does not apply to {inputs}")
+
+
+def _check_report(report: Path, inputs: list[Path]) -> None:
+    if report.exists():
+        if not report.is_file():
+            raise InputError(f"--report needs a file's name, and {report} is not a file")
+        # Whatever lies in a folder of images may be read, but for an earlier report.
+        holders = [] if report.suffix.lower() == ".html" else report.absolute().parents
+        if any(path.samefile(place) for path in inputs for place in (report, *holders)):
+            raise InputError(f"--report would overwrite the input {report}; choose another name")
+        if not os.access(report, os.W_OK):
+            raise InputError(f"cannot write the report {report}: it is read-only")
+    try:
+        tempfile.TemporaryFile(dir=report.resolve().parent).close()
+    except OSError as error:
+        raise InputError(f"cannot write the report {report}: {error.strerror}") from None

@@ -1,0 +1,178 @@
+"""Compose a command's config with Hydra, and hand it on as plain values."""
+
+import argparse
+import os
+import re
+import shlex
+import sys
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from importlib import import_module
+from pathlib import Path
+from typing import Any, cast
+from unittest import mock
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Quote
+from hydra.errors import HydraException, OverrideParseException
+from hydra.experimental.callback import Callback
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import GrammarParseError, OmegaConfBaseException
+from yaml import YAMLError
+
+from ntk2st.commands.overrides import as_text, literal
+from ntk2st.commands.restart import earlier_folders, note_fresh_start
+from ntk2st.commands.signals import interruptible
+from ntk2st.errors import InputError, InterruptedRun, LostProcess
+from ntk2st.storage import reading, writing
+from ntk2st.terminal import forgiving_streams, note
+
+_SWEEP_FILE = "multirun.yaml"
+_SWEEPS: list[Path] = []  # Begun, and not yet reported on. Hydra tells only its callbacks.
+
+
+class _PastHydra(BaseException):
+    """Carries an error past Hydra, which would add its own lines or turn it into a warning."""
+
+
+def launch(command: str, arguments: list[str]) -> None:
+    """Run ``conf/<command>.yaml`` with these overrides, once or as a sweep."""
+    sweep = [argument for argument in arguments if argument in ("-m", "--multirun")]
+    may_sweep = bool(sweep) or any(re.match(r"\+*(experiment|hydra.mode)=", a) for a in arguments)
+    # Hydra wants the overrides in one unbroken row.
+    rest = [as_text(argument, may_sweep) for argument in arguments if argument not in sweep]
+
+    @hydra.main("pkg://ntk2st.conf", command, version_base="1.3")
+    def task(config: DictConfig) -> None:
+        try:
+            _run(command, config)
+        except Exception as error:
+            # In a sweep the other jobs go on, and Hydra names the one that failed.
+            if HydraConfig.get().mode == RunMode.MULTIRUN:
+                raise
+            raise _PastHydra(error) from None
+
+    with (
+        # A launcher ends its workers on an exception, but not if a signal kills this process.
+        interruptible(),
+        mock.patch.object(sys, "argv", [sys.argv[0], *sweep, *rest]),
+        # Errors come here, to get one line and exit status 2.
+        mock.patch.dict(os.environ, HYDRA_FULL_ERROR="1"),
+        # Python 3.14 checks help strings in a way that Hydra 1.3's lazy ones fail.
+        mock.patch.object(argparse.ArgumentParser, "_check_help", lambda *_: None, create=True),
+    ):
+        try:
+            _past_hydra(task)
+        except BaseException as error:
+            while _SWEEPS:
+                folder = _SWEEPS.pop()
+                if isinstance(error, InterruptedRun | LostProcess):
+                    error.folder = folder
+                try:
+                    _report_sweep(folder, command)
+                except Exception as failure:  # It must not hide why the sweep ended.
+                    note(f"the sweep has no report: {failure}")
+            raise
+        while _SWEEPS:
+            _report_sweep(_SWEEPS.pop(), command)
+
+
+def _past_hydra(task: Callable[[], None]) -> None:
+    try:
+        task()
+    except _PastHydra as carrier:
+        raise carrier.args[0] from None
+    except (HydraException, OmegaConfBaseException, YAMLError) as error:
+        raise InputError(_explain(error)) from None
+    except OSError:
+        with writing(_SWEEPS[-1] / _SWEEP_FILE) if _SWEEPS else nullcontext():
+            raise
+
+
+def _report_sweep(folder: Path, command: str) -> None:
+    if command != "spectrum" and any(folder.glob("*/config.yaml")):
+        from ntk2st.report import write_report
+
+        write_report(folder)
+        print(f"\nThe sweep's report is {folder / 'report.html'}")
+
+
+def _run(command: str, config: DictConfig) -> None:
+    try:
+        plain = cast(
+            dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+        )
+    except OmegaConfBaseException as error:
+        raise InputError(_explain(error)) from None
+    hydra_config = HydraConfig.get()
+    if plain["output_dir"] in (None, ""):
+        raise InputError("output_dir must name a folder")
+    plain["output_dir"] = str(Path(str(plain["output_dir"])).expanduser())
+    if hydra_config.mode == RunMode.MULTIRUN:
+        plain["output_dir"] = hydra_config.runtime.output_dir
+        if "group" in plain["logger"] and not plain["logger"]["group"]:
+            plain["logger"]["group"] = "-".join(Path(plain["output_dir"]).parts[-3:-1])
+    folder = Path(plain["output_dir"])
+    try:
+        # A launcher runs this in a process of its own, which the command's guards do not reach.
+        with forgiving_streams(), writing(folder):
+            import_module(f"ntk2st.commands.{command}").main({"command": command, **plain})
+    except (InterruptedRun, LostProcess) as error:
+        error.folder = folder
+        raise
+
+
+class GuardSweep(Callback):
+    """Stop a sweep before Hydra writes into the folder of an earlier one."""
+
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        folder = Path(str(config.hydra.sweep.dir))
+        used = any((folder / name).exists() for name in (_SWEEP_FILE, "config.yaml"))
+        if used and not config.resume:
+            remedy = "choose another output_dir, or add resume=true"
+            raise _PastHydra(InputError(f"{folder} already holds a run or a sweep; {remedy}"))
+        if config.resume and not (folder / _SWEEP_FILE).exists():
+            note_fresh_start(folder, "sweep", _earlier_sweep(config))
+        _SWEEPS.append(folder)
+
+
+def _earlier_sweep(config: DictConfig) -> Path | None:
+    """The newest sweep under ``outputs`` that was started by the same command."""
+
+    def command(each: Any) -> list[str]:
+        overrides: Any = OmegaConf.to_container(each.hydra.overrides.task)
+        kept = (item for item in overrides if not item.startswith(("resume=", "output_dir=")))
+        return [each.hydra.job.config_name, *sorted(kept)]
+
+    for folder in earlier_folders(_SWEEP_FILE):
+        with suppress(InputError), reading(folder):
+            if command(OmegaConf.load(folder / _SWEEP_FILE)) == command(config):
+                return folder
+    return None
+
+
+def _explain(error: Exception) -> str:
+    """Hydra's complaint, without its search path and links."""
+    text = str(error)
+    if isinstance(error, OverrideParseException) and not text.startswith("Error parsing"):
+        key, equals, value = error.override.partition("=")
+        if not (equals and re.fullmatch(r"[\w.+~@/-]+", key, re.ASCII)):
+            return f"cannot read {error.override!r}: a setting is written KEY=VALUE, as in seed=1"
+        return (
+            f"cannot read the value of {error.override}: close its brackets and quotes, or if it "
+            f"is text, write {shlex.quote(f'{key}={literal(value, Quote.double)}')}"
+        )
+    if unknown := re.match(r"Could not override '([^'@]+)'", text):
+        return (
+            f"there is no config key '{unknown[1]}'; --help lists the keys, "
+            f"and +{unknown[1]}=... adds a new one"
+        )
+    if missing := re.match(r"Missing mandatory value: (\S+)", text):
+        key = getattr(error, "full_key", missing[1])
+        return f"{key} needs a value: add {key}=..."
+    if isinstance(error, GrammarParseError):
+        return f"{error.full_key}: {text.splitlines()[0]}; to keep a ${{ as text, write \\${{"
+    text = re.split(r"\n(?:Config search path|See https|\s+full_key)", text)[0]
+    return " ".join(text.split())

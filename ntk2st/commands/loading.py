@@ -1,0 +1,85 @@
+"""What a checkpoint holds besides Lightning's own entries, and how to read it."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ntk2st.commands.config import build
+from ntk2st.data.encoding import Column, Encoding
+from ntk2st.data.samples import Samples, Source
+from ntk2st.data.scaling import Scaling
+from ntk2st.errors import InputError
+from ntk2st.formats import CHECKPOINT
+from ntk2st.io.folder import RunFolder
+from ntk2st.networks.frozen import Linearised
+from ntk2st.networks.isolation import isolated
+from ntk2st.networks.scoring import as_input, as_rows, one_per_row
+from ntk2st.seeding import kept_random_state
+from ntk2st.storage import reading
+
+
+def checkpoint_extras(source: Source, train: Samples) -> dict[str, Any]:
+    """What `load_network` needs to know about the rows, so that it needs no data."""
+    scaling, encoding = (getattr(source, name, None) for name in ("scaling", "columns"))
+    return {
+        "row_shape": list(train.rows.shape[1:]),
+        "scaling": scaling and dict(vars(scaling)),
+        "columns": encoding and [dict(vars(column)) for column in encoding.columns],
+    }
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    """Load a checkpoint without running code from it."""
+    try:
+        with reading(path):
+            return CHECKPOINT.upgraded(torch.load(path, map_location="cpu", weights_only=True))
+    except InputError as error:
+        raise InputError(f"{error}; move it away to use the checkpoint before it") from None
+
+
+@isolated()
+def load_network(folder: str | os.PathLike[str]) -> nn.Module:
+    """A run's trained network, from its newest checkpoint, on the CPU and in evaluation mode.
+
+    It takes rows in their original units, as a tensor, array, list or data frame, and gives one
+    score a row: high where a row is typical of the first sample, and low for the second. The model
+    named in the folder's ``config.yaml`` is imported and called, so load only folders you trust.
+    """
+    run = RunFolder(Path(folder))
+    config = run.read_config()
+    if not run.checkpoints:
+        raise InputError(f"{run.path} has no checkpoint")
+    checkpoint = read_checkpoint(run.checkpoints[-1])
+    shape, scaling = tuple(checkpoint["row_shape"]), checkpoint["scaling"]
+    with kept_random_state():
+        network = build(config, "model", shape=shape)
+    network = Linearised(network) if config["kernel"] == "frozen" else network
+    columns = [Column(**column) for column in checkpoint["columns"] or ()]
+    trained = _Trained(network, shape, scaling and Scaling(**scaling), Encoding(columns))
+    state = checkpoint["state_dict"]
+    if any(value.dtype == torch.float64 for value in state.values()):
+        trained.double()
+    trained.load_state_dict(state)
+    return trained.eval()
+
+
+class _Trained(nn.Module):
+    def __init__(
+        self, network: nn.Module, shape: tuple[int, ...], scaling: Scaling | None, known: Encoding
+    ) -> None:
+        super().__init__()
+        self.network, self.shape, self.scaling, self.encoding = network, shape, scaling, known
+
+    def forward(self, rows: Tensor) -> Tensor:
+        if not isinstance(rows, Tensor):
+            numbers = self.encoding.of_new(rows) if self.encoding.columns else rows
+            with torch.no_grad():
+                return self(as_rows(numbers, "rows"))
+        if rows.numel() != len(rows) * torch.Size(self.shape).numel():
+            raise InputError(f"a row must have shape {self.shape}, got {tuple(rows.shape[1:])}")
+        rows = rows.reshape(-1, *self.shape).double()
+        rows = self.scaling(rows) if self.scaling else rows
+        return one_per_row(self.network(as_input(self.network, rows)), len(rows))

@@ -1,0 +1,65 @@
+"""Refuse a job that cannot fit in this machine's memory, before it tries."""
+
+import math
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from ntk2st.commands.config import Config
+from ntk2st.data.samples import Source
+from ntk2st.data.synthetic import Synthetic
+from ntk2st.errors import InputError
+
+# Copies alive at the peak of a run. They err low, so that what can run is not refused.
+_ROW_COPIES = {"theory": 8, "callbacks": 5, "data": 2}  # By the section that takes most.
+_WEIGHT_COPIES = 3
+_ACTIVATION_COPIES = 2
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def memory_limit() -> float:
+    """The bytes that this process may have at most; infinite where the system does not say."""
+    limits = [math.inf]
+    if sys.platform != "win32":
+        import resource
+
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+        limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
+    for path in _CGROUP_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_bytes()))
+    return min(limit for limit in limits if limit > 0)
+
+
+def check_rows(source: Source, config: Config) -> None:
+    """Refuse more synthetic rows than a run of this config can hold."""
+    if isinstance(source, Synthetic):
+        sizes = {name: getattr(source, name) for name in ("n_train", "n_test", "n_population")}
+        if config["command"] == "power":  # A study draws no population.
+            del sizes["n_population"]
+        largest = max(sizes, key=lambda name: sizes[name])
+        copies = max(count for section, count in _ROW_COPIES.items() if config[section])
+        nbytes = copies * 2 * sum(sizes.values()) * source.dim * 4
+        _check(nbytes, f"data.{largest}={sizes[largest]} and data.dim={source.dim}")
+
+
+def check_network(model: Config, inputs: int, batch: int = 1, probes: int = 0) -> None:
+    """Refuse a built-in network that is too wide for rows of ``inputs`` numbers, or its batch."""
+    width, depth = model.get("width"), model.get("depth", 1)
+    built_in = str(model.get("_target_")).startswith("ntk2st.")
+    if built_in and isinstance(width, int) and isinstance(depth, int) and min(width, depth) > 0:
+        weights = width * (inputs + (depth - 1) * width // 2)
+        nbytes = 4 * _WEIGHT_COPIES * weights
+        _check(nbytes, f"the {weights:,} parameters of model.width={width} and model.depth={depth}")
+        for rows, key in ((batch, "batch_size"), (probes, "callbacks.ntk_drift.probes")):
+            activations = 4 * _ACTIVATION_COPIES * rows * width * depth
+            _check(nbytes + activations, f"model.width={width} and {key}={rows}")
+
+
+def _check(nbytes: int, settings: str) -> None:
+    if nbytes > (limit := memory_limit()):
+        raise InputError(
+            f"{settings} need about {nbytes // 10**8 / 10:,} GB of memory, and this machine "
+            f"allows {limit / 1e9:,.1f} GB; lower one of them"
+        )

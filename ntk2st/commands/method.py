@@ -1,0 +1,102 @@
+"""The method that a config describes, and the keys that it has no use for."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from ntk2st.commands.config import Config, build, config_errors, factory
+from ntk2st.commands.resuming import default_config
+from ntk2st.errors import InputError, check_between
+from ntk2st.io.folder import flatten
+from ntk2st.methods import Method, Split
+from ntk2st.methods.base import as_method
+from ntk2st.power.api import RELEASED_METHODS
+from ntk2st.terminal import note
+
+PAPER = {"_target_": "ntk2st.methods.Split.paper"}
+# What only the paper's recipe reads. Of the trainer, any method takes the device.
+_OF_PAPER = (
+    *("model", "optimizer", "scheduler", "batch_size", "loss", "kernel"),
+    *("trainer", "callbacks", "theory", "checkpoint"),
+)
+_OF_PAPERS_STUDY = ("epochs", "epsilon", "memory_budget")
+_DEVICE_KEYS = tuple(f"trainer.{key}" for key in ("accelerator", "enable_progress_bar"))
+
+
+def make_method(config: Config) -> Method:
+    """That of the group ``method``, or of ``power.method``."""
+    name = config["power"]["method"] if config["command"] == "power" else "split"
+    if name != "split" and config["method"] != PAPER:
+        raise InputError(f"method= and power.method={name} both choose a method; give only method=")
+    if name == "split" and config["method"]["_target_"] == PAPER["_target_"]:
+        return _paper(config)
+    method = from_section(config["method"]) if name == "split" else as_method(name)
+    if isinstance(method, Split) and method.is_plain:
+        raise InputError("these options are the paper's recipe; choose it with method=split")
+    if unused := list(_unused(config)):
+        fault = f"method {method.name!r} has no use for {', '.join(unused)}"
+        if name not in RELEASED_METHODS:
+            raise InputError(f"{fault}; its options are under method., which --help lists")
+        note(f"{fault}; choose it with method={name}, which has its options")
+    return method
+
+
+def from_section(section: Config) -> Method:
+    """A method from its config. A trained one's network and optimiser are made when it runs."""
+
+    def deferred(each: Any) -> Any:
+        if not isinstance(each, dict):
+            return each
+        trains = "optimizer" in each or each.get("_target_", "").endswith(("Split", "Sequential"))
+        later = ("network", "optimizer") if trains else ()
+        return {
+            key: value | {"_partial_": True} if key in later and value else deferred(value)
+            for key, value in each.items()
+        }
+
+    method = build({"method": deferred(section)}, "method")
+    if not isinstance(method, Method):
+        raise InputError(f"method._target_ must make a ntk2st.methods.Method, got {method!r}")
+    return method
+
+
+def from_file(path: Path) -> Method:
+    """A method from a YAML file like those in ``conf/method``."""
+    from omegaconf import OmegaConf
+
+    with config_errors("--method"):
+        section: Any = OmegaConf.to_container(OmegaConf.load(path), resolve=True)
+        section.pop("defaults", None)
+        return from_section(section)
+
+
+def _paper(config: Config) -> Split:
+    if extra := config["method"].keys() - PAPER.keys():
+        raise InputError(
+            f"method=split has no method.{min(extra)}: its options are model=, optimizer=, "
+            "batch_size, loss, kernel and trainer=. method=tuned_split has others"
+        )
+    with config_errors("optimizer"):
+        check_between("optimizer.lr", config["optimizer"]["lr"], 0, 1e30)
+        optimizer = factory(config["optimizer"])
+        optimizer([nn.Parameter(torch.zeros(1))])  # A bad option fails now, not in training.
+    options = {key: config[key] for key in ("batch_size", "loss", "kernel")}
+    # The trainer or the study counts the epochs, and may stop within one.
+    return Split.paper(partial(build, config, "model"), optimizer, **options)
+
+
+def _unused(config: Config) -> Iterator[str]:
+    """The sections and keys that were changed, and that only the paper's recipe would read."""
+    defaults, shared = default_config(config["command"]), _DEVICE_KEYS
+    if config["command"] == "power":
+        shared += ("trainer.devices", "trainer.num_nodes")
+        yield from (f"power.{key}" for key in _OF_PAPERS_STUDY if config["power"][key] is not None)
+    for name in _OF_PAPER:
+        now, usual = (flatten({name: each.get(name, {})}) for each in (config, defaults))
+        changed = [key for key in now if now[key] != usual.get(key) and key not in shared]
+        if changed:  # What is merely turned off, as by theory=none, is not missed.
+            yield name if any(key.endswith("_target_") for key in changed) else changed[0]

@@ -1,0 +1,152 @@
+"""``ntk2st power``: a power study, saved as it goes."""
+
+import time
+from contextlib import ExitStack, closing
+from itertools import islice
+
+import pandas as pd
+import torch
+
+from ntk2st.commands.cluster import Cluster, joined, weight_dtype
+from ntk2st.commands.config import Config
+from ntk2st.commands.memory import check_network, check_rows
+from ntk2st.commands.progress import progress_bar
+from ntk2st.commands.setup import fingerprint, make_protocol, make_tracker, open_folder
+from ntk2st.commands.signals import on_stop_signal
+from ntk2st.errors import InputError, InterruptedRun, check_between
+from ntk2st.io.folder import RunFolder
+from ntk2st.power.api import make_study
+from ntk2st.power.grid import AXES
+from ntk2st.power.replicates import Hardware
+from ntk2st.power.store import save_chunk, saved_jobs
+from ntk2st.power.study import Job, Study
+from ntk2st.report import write_report
+from ntk2st.report.power import read_study, summary_tables
+from ntk2st.storage import as_csv, write_text
+
+_TABLE_SECONDS = 10
+# Trainer arguments that would change a single run, and the values at which they do not.
+_UNSUPPORTED = {
+    "max_steps": -1,
+    "max_time": None,
+    "gradient_clip_val": None,
+    "accumulate_grad_batches": 1,
+    "limit_train_batches": None,
+    "overfit_batches": 0,
+}
+
+
+def main(config: Config) -> None:
+    """Run the replicates that the folder lacks, and summarise them all."""
+    tracker = make_tracker(config)
+    failure: Exception | None = None
+    with joined(config) as cluster, ExitStack() as held:
+        study = _study(config, cluster.device)
+        for cell in study.cells if cluster.device.type == "cpu" else ():
+            check_rows(cell.protocol.source, config | {"theory": None, "callbacks": None})
+            sizes = {axis: cell.values[axis] for axis in ("width", "depth") if axis in cell.values}
+            check_network(config["model"] | sizes, getattr(cell.protocol.source, "dim", 1))
+        # Stored with the settings, so that the report needs neither the data nor the model.
+        config["found"] = {
+            **fingerprint(study.cells[0].protocol),
+            "cells": [cell.values for cell in study.cells],
+            "warnings": study.warnings,
+            "epochs": list(study.epochs) if study.is_plain else None,
+        }
+        folder = cluster.from_first(lambda: open_folder(config))
+        jobs = cluster.from_first(lambda: study.jobs(saved_jobs(folder.path), cluster.size))
+
+        def begin() -> bool:
+            if not jobs and folder.report.exists() and _table_is_current(folder):
+                return False
+            held.enter_context(folder.claimed(config))
+            held.enter_context(tracker.running(folder.path, config))
+            return True
+
+        if cluster.from_first(begin):
+            _work(study, jobs, folder, cluster)
+            if cluster.is_first:
+                folder.report.unlink(missing_ok=True)
+                try:
+                    tracker.table("power", _write_table(folder).to_dict("list"))
+                    tracker.show(write_report(folder.path))
+                except Exception as error:  # The replicates are saved, so their table is printed.
+                    failure = error
+    if cluster.is_first:
+        for part in summary_tables(read_study(folder)):
+            print(part.to_string(index=False, float_format="{:.4g}".format, na_rep="-"), end="\n\n")
+        for warning in study.warnings:
+            print(f"warning {warning}")
+        print(f"folder  {folder.path}")
+    if failure:
+        raise failure
+
+
+def _work(study: Study, jobs: list[Job], folder: RunFolder, cluster: Cluster) -> None:
+    """Run this process's share of the jobs, handing each result to the first process to save.
+
+    That contact also tells each process if another has died. Its threads work on meanwhile.
+    """
+    total, table_due = study.replicates * len(study.parts), time.monotonic() + _TABLE_SECONDS
+    done = total - sum(job.stop - job.start for job in jobs)
+
+    def stop(number: int, frame: object) -> None:
+        raise InterruptedRun(number, f"with {done:,} of {total:,} tests saved")
+
+    with (
+        progress_bar(total, "test", initial=done, shown=cluster.is_first) as bar,
+        on_stop_signal(stop),
+        closing(study.run(jobs[cluster.rank :: cluster.size])) as finished,
+    ):
+        for _ in jobs[:: cluster.size]:
+            results = cluster.gather(list(islice(finished, 1)))
+            for job, outcomes in results if cluster.is_first else ():
+                save_chunk(folder.path, job, outcomes)
+                done += job.stop - job.start
+                bar.update(job.stop - job.start)
+            if cluster.is_first and (start := time.monotonic()) > table_due:
+                _write_table(folder)
+                # It reads every chunk, so it is done less often as they grow in number.
+                table_due = start + max(_TABLE_SECONDS, 50 * (time.monotonic() - start))
+
+
+def _write_table(folder: RunFolder) -> pd.DataFrame:
+    table = read_study(folder).table
+    if len(table):
+        write_text(folder.path / "power.csv", as_csv(table))
+    return table
+
+
+def _table_is_current(folder: RunFolder) -> bool:
+    path = folder.path / "power.csv"
+    return path.exists() and path.read_bytes() == as_csv(read_study(folder).table).encode()
+
+
+def _study(config: Config, device: torch.device) -> Study:
+    options, trainer = config["power"], config["trainer"]
+    check_between("power.target", options["target"], 0, 1)
+    if options["epsilon"] is not None:
+        check_between("power.epsilon", options["epsilon"], 0)
+    for key, unset in _UNSUPPORTED.items():
+        if trainer.get(key, unset) != unset:
+            raise InputError(f"a study does not take trainer.{key}; power.epochs says when to test")
+    if "mixed" in str(trainer["precision"]):
+        raise InputError("a study takes trainer.precision=32-true or 64-true")
+    return make_study(
+        make_protocol(config),
+        _grid(options),
+        trainer["max_epochs"] if options["epochs"] is None else options["epochs"],
+        config["model"].get("width"),
+        seed=config["seed"],
+        hardware=Hardware(device, weight_dtype(trainer)),
+        **{key: options[key] for key in ("replicates", "level", "memory_budget", "chunk")},
+    )
+
+
+def _grid(options: Config) -> Config:
+    named = {axis: options[f"{axis}s"] for axis in AXES if options[f"{axis}s"] is not None}
+    if not isinstance(options["grid"], dict):
+        raise InputError("power.grid takes lists by name, as in +power.grid.n_train=[50,200]")
+    if twice := named.keys() & options["grid"].keys():
+        raise InputError(f"give power.{min(twice)}s or power.grid.{min(twice)}, not both")
+    return named | options["grid"]

@@ -1,0 +1,143 @@
+"""Mirror a run to Weights & Biases."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ntk2st.errors import check_choice
+from ntk2st.storage import write_text, writing
+from ntk2st.terminal import note
+
+if TYPE_CHECKING:
+    from ntk2st.report.page import Page
+
+
+@dataclass
+class Tracker:
+    """One W&B run. The folder is the record, so a failure here is reported and then ignored.
+
+    Attributes:
+        mode: ``"online"``, ``"offline"`` or ``"disabled"``. If None: ``WANDB_MODE``, else online
+            for a user who is logged in, else offline. It never prompts.
+        log_checkpoint: Upload the last checkpoint as an artifact.
+    """
+
+    project: str | None = None
+    entity: str | None = None
+    name: str | None = None
+    group: str | None = None
+    tags: list[str] = field(default_factory=list)
+    mode: str | None = None
+    log_checkpoint: bool = False
+
+    def __post_init__(self) -> None:
+        check_choice("logger.mode", self.mode, ("online", "offline", "disabled", None))
+        self._run: Any = None
+        self._next_step = 0
+
+    @contextmanager
+    def running(self, folder: Path, config: dict[str, Any]) -> Iterator[None]:
+        """Open the run, and close it however the block ends."""
+        self._record = folder / "wandb" / "id"
+        if self.mode != "disabled":
+            with self._forgiving():
+                self._start(folder, config)
+        run, status = self._run, 1
+        try:
+            if run is not None:
+                with self._forgiving():
+                    self._record.parent.mkdir(exist_ok=True)
+                    write_text(self._record, run.id)
+            yield
+            status = 0
+        finally:
+            if run is not None:
+                with self._forgiving():
+                    run.finish(exit_code=status)
+            self._run = None
+
+    def log(self, row: Mapping[str, Any]) -> None:
+        """Add a row to the history, unless a resumed run already has that step."""
+        if self._run is not None and row["step"] >= self._next_step:
+            with self._forgiving():
+                self._run.log(dict(row), step=row["step"], commit=True)
+                self._next_step = row["step"] + 1
+
+    def summarise(self, values: Mapping[str, Any]) -> None:
+        """Set entries of the summary."""
+        if self._run is not None:
+            with self._forgiving():
+                self._run.summary.update(dict(values))
+
+    def table(self, key: str, columns: Mapping[str, list[Any]]) -> None:
+        """Put a table in the summary, where it adds no row to the history."""
+        if self._run is not None:
+            import wandb
+
+            with self._forgiving():
+                rows = [list(row) for row in zip(*columns.values(), strict=True)]
+                self._run.summary[key] = wandb.Table(columns=list(columns), data=rows)
+
+    def show(self, page: "Page") -> None:
+        """Put a report's figures in the summary."""
+        if self._run is not None:
+            import wandb
+
+            from ntk2st.report.plots import as_pixels
+
+            with self._forgiving():
+                for panel in page.panels:
+                    if panel.figure is not None:
+                        key = "figures/" + re.sub(r"\W+", "_", panel.title.lower()).strip("_")
+                        self._run.summary[key] = wandb.Image(
+                            as_pixels(panel.figure), caption=panel.caption
+                        )
+
+    def offer_checkpoint(self, path: Path) -> None:
+        """Log a checkpoint as a model artifact, if the user asked for that."""
+        if self._run is not None and self.log_checkpoint:
+            with self._forgiving():
+                self._run.log_artifact(path, name=f"model-{self._run.id}", type="model")
+
+    def _start(self, folder: Path, config: dict[str, Any]) -> None:
+        os.environ.setdefault("WANDB_SILENT", "true")
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+        import wandb
+
+        mode: Any = self.mode or os.environ.get("WANDB_MODE")
+        if mode in (None, "", "online") and not wandb.login(prompt=False, verify=False):
+            if mode:
+                note("not logged in to W&B, so this run is kept offline")
+            mode = "offline"
+        record = self._record
+        earlier = record.read_text(encoding="utf-8") if record.exists() else None
+        self._run = wandb.init(
+            id=earlier,
+            resume="allow" if earlier and mode in (None, "", "online") else None,
+            project=str(self.project or os.environ.get("WANDB_PROJECT", "ntk2st")),
+            entity=self.entity,
+            name=self.name and str(self.name),
+            group=self.group and str(self.group),
+            tags=[str(tag) for tag in self.tags] or None,
+            mode=mode or "online",
+            dir=folder,
+            config=config,
+            reinit="create_new",
+            settings=wandb.Settings(console="off"),
+        )
+        self._run.define_metric("*", step_metric="time")
+        # Offline W&B cannot append, so a resumed run starts from step 0 and is sent every row.
+        self._next_step = self._run.step
+
+    @contextmanager
+    def _forgiving(self) -> Iterator[None]:
+        try:
+            with writing(self._record.parent):
+                yield
+        except Exception as error:
+            self._run = None
+            note(f"W&B failed, going on without it: {error}")

@@ -1,0 +1,96 @@
+"""Assemble the Lightning Trainer of a run."""
+
+from typing import Any
+
+from pytorch_lightning import Callback, LightningModule, Trainer
+
+from ntk2st.callbacks.clock import Clock
+from ntk2st.commands.checkpoints import AtomicIO, Checkpoints, StopSignal
+from ntk2st.commands.cluster import accelerator
+from ntk2st.commands.config import Config, config_errors, resolve
+from ntk2st.commands.logger import RunLogger
+from ntk2st.commands.progress import progress_bar
+from ntk2st.errors import InputError, check_choice, check_integer
+from ntk2st.io.folder import RunFolder
+
+
+def make_trainer(
+    config: Config, folder: RunFolder, logger: RunLogger, extras: dict[str, Any], per_epoch: int
+) -> Trainer:
+    """The Trainer that ``config`` describes, with the run's own logger, bar and checkpoints."""
+    with config_errors("trainer"):
+        options = {key: resolve(value) for key, value in config["trainer"].items()}
+        _check(options)
+        _count_in_steps(options, per_epoch)
+        options["accelerator"] = accelerator(options)
+    with config_errors("callbacks"):
+        chosen = [resolve(section) for section in config["callbacks"].values() if section]
+    stop = StopSignal()
+    callbacks = [stop, Clock(options["log_every_n_steps"]), *chosen]
+    if options.pop("enable_progress_bar"):
+        callbacks.append(_Progress(logger))
+    with config_errors("checkpoint"):
+        callbacks.append(Checkpoints(folder, logger, stop, extras, **config["checkpoint"]))
+    with config_errors("trainer"):
+        plugins = [AtomicIO(), *options.pop("plugins", [])]
+        return Trainer(
+            **options,
+            plugins=plugins,
+            callbacks=callbacks,
+            logger=logger,
+            default_root_dir=folder.path,
+            enable_progress_bar=False,
+            use_distributed_sampler=False,
+        )
+
+
+def _check(options: Config) -> None:
+    check_integer("trainer.log_every_n_steps", options["log_every_n_steps"], 1)
+    for key in ("max_epochs", "max_steps"):
+        if options[key] not in (None, -1):
+            check_integer(f"trainer.{key}", options[key], 0)
+    if options["max_epochs"] in (None, -1) and options["max_steps"] == -1:
+        raise InputError("the run would never end: set trainer.max_epochs or trainer.max_steps")
+    if isinstance(options["strategy"], str):
+        check_choice(
+            "trainer.strategy",
+            options["strategy"],
+            ("auto", "ddp", "ddp_find_unused_parameters_true"),
+        )
+    if options["accumulate_grad_batches"] != 1:
+        raise InputError("trainer.accumulate_grad_batches must be 1; raise batch_size instead")
+
+
+def _count_in_steps(options: Config, per_epoch: int) -> None:
+    """Turn ``max_epochs`` into ``max_steps``, as Lightning can lose an epoch over resumes."""
+    shortened = options.get("limit_train_batches") is not None or options.get("overfit_batches")
+    if options["max_epochs"] not in (None, -1) and not shortened:
+        limits = (options["max_epochs"] * per_epoch, options["max_steps"])
+        options |= {"max_epochs": -1, "max_steps": min(each for each in limits if each != -1)}
+
+
+class _Progress(Callback):
+    """One bar over the whole run, with the latest loss, test statistic and drift."""
+
+    _SHOWN = (("loss", "loss"), ("stat/test", "T_test"), ("ntk/drift_rel", "drift"))
+
+    def __init__(self, logger: RunLogger) -> None:
+        self.logger = logger
+        self.bar: Any = None
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        total = int(trainer.estimated_stepping_batches)
+        if trainer.is_global_zero:
+            self.bar = progress_bar(total, "step", initial=trainer.global_step)
+
+    def on_train_batch_end(self, *_: Any, **__: Any) -> None:
+        if self.bar is not None and self.bar.update():
+            row = self.logger.latest
+            shown = (f"{label} {row[key]:.3f}" for key, label in self._SHOWN if key in row)
+            self.bar.set_postfix_str(", ".join(shown))
+
+    def on_train_end(self, *_: Any, **__: Any) -> None:
+        if self.bar is not None:
+            self.bar.close()
+
+    on_exception = on_train_end

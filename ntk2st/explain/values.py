@@ -1,0 +1,90 @@
+"""A column's values: counted, and written for people."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from ntk2st.terminal import printable
+
+
+def is_dates(column: pd.Series) -> bool:
+    """Whether the column holds dates or times."""
+    return column.dtype.kind == "M"
+
+
+def as_numbers(column: pd.Series) -> np.ndarray:
+    """Floats, NaN where missing: dates in microseconds since 1970, and labels by their codes."""
+    if column.dtype == "category":
+        numbers = column.cat.codes.to_numpy()
+    else:
+        numbers = column.to_numpy().view(np.int64) if is_dates(column) else column.to_numpy()
+    return np.where(column.isna(), np.nan, numbers)
+
+
+def weights_of(column: pd.Series) -> np.ndarray:
+    """Each value's weight: 1, or with groups its share of one, which the column's index holds."""
+    if "weight" not in column.index.names:
+        return np.ones(len(column))
+    return column.index.get_level_values("weight").to_numpy()
+
+
+def level_counts(x: pd.Series, y: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """The labels or numbers that occur ``(k,)``, in order, and each sample's counts ``(2, k)``."""
+    x, y = x.dropna(), y.dropna()
+    levels, codes = np.unique(np.concatenate([as_numbers(x), as_numbers(y)]), return_inverse=True)
+    parts = zip(np.split(codes, [len(x)]), (x, y), strict=True)
+    counts = [np.bincount(part, weights_of(sample), len(levels)) for part, sample in parts]
+    if x.dtype == "category":
+        levels = x.cat.categories.to_numpy()[levels.astype(int)]
+    return levels, np.array(counts)
+
+
+def share(value: float) -> str:
+    """A percentage that is 0% or 100% only if exactly so.
+
+    Example:
+        >>> [share(value) for value in (0, 0.00004, 0.031, 0.5, 0.9996)]
+        ['0%', '<0.1%', '3.1%', '50%', '>99.9%']
+    """
+    if round(value, 12) in (0, 1):
+        return f"{abs(value):.0%}"
+    if not 0.001 <= value <= 0.999:
+        return "<0.1%" if value < 0.5 else ">99.9%"
+    return f"{100 * value:.1f}".removesuffix(".0") + "%"
+
+
+def spelt_apart(values: Iterable[float], dates: bool = False) -> list[str]:
+    """Values of `as_numbers`, in no more digits than it takes to tell them apart.
+
+    Example:
+        >>> spelt_apart([0.123456, 52000.4]), spelt_apart([1000.11, 1000.14])
+        (['0.123', '52,000'], ['1000.11', '1000.14'])
+    """
+    values = list(values)
+    for precision in ("D", "m", "s", "us") if dates else range(3, 18):
+        words = [_spelt(value, precision) for value in values]
+        if len(set(words)) >= len(set(values)):
+            break
+    return words
+
+
+def cell(value: object, limit: int = 40) -> str:
+    """One cell of a table, as text."""
+    if pd.isna(value):
+        return "–"
+    if isinstance(value, pd.Timestamp):
+        return value.isoformat(" ", "seconds").removesuffix(" 00:00:00")
+    if isinstance(value, float):
+        return f"{value:.0f}" if 1e5 <= abs(value) < 1e16 else f"{value:.6g}"
+    return printable(str(value), limit)
+
+
+def _spelt(value: float, precision: int | str) -> str:
+    if isinstance(precision, str):
+        moment = np.datetime64(int(value), "us").astype(f"datetime64[{precision}]")
+        return str(moment).replace("T", " ")
+    comma = "," if abs(value) >= 10_000 else ""  # A year has none.
+    if 10**precision <= abs(value) + 0.5 < 1e15:
+        return f"{value:{comma}.0f}"
+    return f"{value:{comma}.{precision}g}"

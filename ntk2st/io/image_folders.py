@@ -1,0 +1,172 @@
+"""Two folders of images as one table."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from ntk2st.errors import InputError
+from ntk2st.io.encoders import ImageEncoder, encode_distinct, progress
+from ntk2st.io.pixels import DamagedImage, Header, read_header, read_pixels
+from ntk2st.io.tables.table import Table, label_frame
+
+MAX_IMAGES = 100_000
+SUFFIXES = {
+    *(".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pbm"),
+    *(".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
+}
+_NAMED = 5
+
+FILE = "file"
+MAX_SIDE = 32
+Value = TypeVar("Value")
+
+
+class Folder(NamedTuple):
+    """The files at any depth under ``path`` that are named as images, and the other files."""
+
+    path: Path
+    images: list[Path]
+    others: list[Path]
+
+    def listing(self, files: Sequence[Path]) -> str:
+        """The first few files, from this folder down, and a count of the rest."""
+        named = ", ".join(str(file.relative_to(self.path)) for file in files[:_NAMED])
+        return named if len(files) <= _NAMED else f"{named} and {len(files) - _NAMED:,} more"
+
+
+def read_images(x: Path, y: Path, encoder: str | None = None) -> Table:
+    """Read the images in two folders, at any depth.
+
+    Args:
+        x: The first folder.
+        y: The second.
+        encoder: A model of timm, by name or folder. Without one the pixels are compared.
+
+    Returns:
+        A table whose column `FILE` has the paths. Its features are embeddings ``(n, d)``, or
+        pixels ``(n, c, side, side)`` with white at 1, where c is 1 if every image is grey.
+
+    Raises:
+        InputError: If a limit is passed, or a folder has under two images or holds the other.
+    """
+    for inner, outer in ((x, y), (y, x)):
+        if outer.resolve() in inner.resolve().parents:
+            raise InputError(f"{inner} lies inside {outer}, so its images would be in both samples")
+    folders = search(x), search(y)
+    # Headers first, so that an image over the limit is refused before any is decoded.
+    headers = _readable(read_header, folders[0].images + folders[1].images, "Checking images")
+    for folder in folders:
+        _kept(folder, headers)
+    found = _embeddings(list(headers), encoder) if encoder else _pixels(headers)
+
+    first, second = (_kept(folder, found) for folder in folders)
+    notes = [note for folder in folders for note in _left_out(folder, found)]
+    notes += _unlike([headers[path] for path in first], [headers[path] for path in second])
+    return Table(
+        label_frame(FILE, list(map(str, first + second))),
+        len(first),
+        (str(x), str(y)),
+        notes=tuple(notes),
+        features=np.stack([found[path] for path in first + second]),
+    )
+
+
+def _pixels(headers: dict[Path, Header]) -> dict[Path, np.ndarray]:
+    side = min(MAX_SIDE, max(max(header.size) for header in headers.values()))
+    found = _readable(lambda path: read_pixels(path, side), list(headers), "Reading images")
+    grey = all((pixels == pixels[0]).all() for pixels in found.values())
+    return {path: pixels[:1] for path, pixels in found.items()} if grey else found
+
+
+def _embeddings(paths: list[Path], encoder: str) -> dict[Path, np.ndarray]:
+    model = ImageEncoder(encoder)
+
+    def read(path: Path) -> np.ndarray:
+        return read_pixels(path, model.side)
+
+    # At an encoder's size the pixels would not all fit in memory, so they are read twice.
+    digests = _readable(lambda path: _digest(read(path)), paths, "Reading images")
+    embeddings = encode_distinct(
+        lambda batch: model(list(map(read, batch))), list(digests), list(digests.values())
+    )
+    return dict(zip(digests, embeddings, strict=True))
+
+
+def _digest(pixels: np.ndarray) -> bytes:
+    return hashlib.sha256(pixels.tobytes()).digest()
+
+
+def _readable(
+    read: Callable[[Path], Value], paths: Sequence[Path], doing: str
+) -> dict[Path, Value]:
+    found = {}
+    for path in progress(paths, doing):
+        with suppress(DamagedImage):
+            found[path] = read(path)
+    return found
+
+
+def _kept(folder: Folder, readable: Container[Path]) -> list[Path]:
+    kept = [path for path in folder.images if path in readable]
+    if len(kept) < 2:
+        fault = (
+            f"{folder.path} has {'only one' if kept else 'no'} readable image; a folder needs at "
+            "least 2, as PNG, JPEG, WebP, AVIF, GIF, BMP, TIFF or PPM."
+        )
+        raise InputError(" ".join([fault, *_left_out(folder, readable)]))
+    return kept
+
+
+def _left_out(folder: Folder, readable: Container[Path]) -> Iterator[str]:
+    damaged = [path for path in folder.images if path not in readable]
+    for paths, cause in ((folder.others, "of no known image format"), (damaged, "damaged")):
+        if paths:
+            yield f"Skipped in {folder.path}, as {cause}: {folder.listing(paths)}."
+
+
+def _unlike(x: list[Header], y: list[Header]) -> Iterator[str]:
+    """Warn where the folders were saved differently, in a way that shows in the pixels."""
+    traits: dict[str, Callable[[Header], str]] = {
+        "resizing": lambda header: "{}x{}".format(*header.size),
+        "compression": lambda header: "JPEG" if header.jpeg else "not JPEG",
+    }
+    for cause, trait in traits.items():
+        (first, n_x), (second, n_y) = (Counter(map(trait, s)).most_common(1)[0] for s in (x, y))
+        if first != second and (n_x > len(x) / 2 or n_y > len(y) / 2):
+            yield (
+                f"Images are most often {first} in the first folder and {second} in the second. "
+                f"The traces of {cause} can be a difference by themselves."
+            )
+
+
+def search(path: Path) -> Folder:
+    """List a folder, but for hidden files and folders.
+
+    Raises:
+        InputError: If there are more than `MAX_IMAGES` images.
+    """
+    folder = Folder(path, [], [])
+    for file in _walk(path, set()):
+        is_image = file.suffix.lower() in SUFFIXES and file.is_file()
+        (folder.images if is_image else folder.others).append(file)
+        if len(folder.images) > MAX_IMAGES:
+            raise InputError(
+                f"{path} has more than {MAX_IMAGES:,} images, the limit for a folder; "
+                "compare a random part of them"
+            )
+    return folder
+
+
+def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    # Data sets are often assembled from links, and a link may lead back to a parent.
+    if folder.resolve() in seen:
+        return
+    seen.add(folder.resolve())
+    for path in sorted(folder.iterdir()):
+        if not path.name.startswith("."):
+            yield from _walk(path, seen) if path.is_dir() else [path]

@@ -1,0 +1,151 @@
+"""CSV and its relatives.
+
+General sniffers cut ``1,5`` and ``New York`` in two, or prefer the ``;`` inside a column of tags.
+Knowing what values and headers look like avoids that.
+"""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ntk2st.errors import InputError
+from ntk2st.io.tables.limits import check_size
+from ntk2st.io.tables.outline import COMMENT, HEAD, Row, find_outline, trim_rows
+from ntk2st.io.tables.sample import TEXT, Sample, blank, counted
+from ntk2st.io.tables.spellings import is_value, read_patterned
+
+_BLOCK = 100_000  # Cells split at a time, few enough to stay in the cache.
+_ONE_COLUMN = "\x1f"  # A separator that no text contains.
+_SEPARATORS = "\t;|,"  # On a tie the rarer wins, since commas also stand in numbers and names.
+
+
+def read_delimited(name: str, data: bytes) -> Sample:
+    """Read the table in a text file."""
+    csv.field_size_limit(2**31 - 1)
+    separator = _sniff(list(map(bytes.decode, io.BytesIO(data).readlines(1 << 18))))
+    rows = (Row(line, list(map(str.strip, cells))) for line, cells in _rows(name, data, separator))
+    names, start, width, needed = find_outline(name, rows, notes := list[str]())
+    if b'"' not in data:  # Each line is then a row, so the size is known at once.
+        check_size(name, data.count(b"\n") + 2 - start, width)
+
+    pieces: list[list[pa.Array]] = [[] for _ in range(width)]
+    places, lengths, size = [], [], max(_BLOCK // width, 200)
+    for lines, block in _blocks(name, data, separator, start, size):
+        places.append(lines)
+        counts = pc.list_value_length(block).to_numpy()  # But blanks beyond the table are no cells.
+        beyond = pc.binary_join(pc.list_slice(block, width), pa.scalar("", TEXT))
+        lengths.append(np.where(blank(beyond), counts.clip(max=width), counts))
+        check_size(name, sum(map(len, places)), width)
+        starts, ends = block.offsets.to_numpy()[:-1], block.offsets.to_numpy()[1:]
+        for index, column in enumerate(pieces):
+            column.append(block.values.take(pa.array(starts + index, mask=starts + index >= ends)))
+    del data, rows
+
+    columns = [pa.concat_arrays(pieces.pop(0)) for _ in range(width)]
+    lines, counts = np.concatenate(places), np.concatenate(lengths)
+    sample = Sample(name, names, columns, lines, separator=separator, notes=notes)
+    trim_rows(sample, short=counts < needed)
+    counts = counts[np.searchsorted(lines, sample.lines)]
+    if (ragged := (counts > width) | ((counts > 0) & (counts < needed))).any():
+        row = int(ragged.argmax())
+        remedy = "quote cells with separators" if counts[row] > width else "complete it"
+        cause = f"the table has {counted(needed, 'column')}, but this row has {counts[row]}"
+        raise InputError(f"{sample.where(row)}: {cause}; {remedy}")
+    return sample
+
+
+def _rows(name: str, data: bytes, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """The cells of each row, with the line on which it starts."""
+    stream = io.BytesIO(data)
+    lines = map(bytes.decode, stream)
+    lines = map(str.strip, lines) if separator == " " else lines
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    line, start = 1, 0
+    for cells in reader:
+        if reader.line_num > line:
+            # A stray quote would swallow the rows below it.
+            try:
+                written = io.StringIO(data[start : stream.tell()].decode())
+                next(csv.reader(written, reader.dialect, strict=True))
+            except csv.Error:
+                raise InputError(f"{name}, line {line}: a quote is left open; close it") from None
+        if separator == " " and cells[:1] == ["#"]:
+            cells[:2] = [" ".join(cells[:2])]
+        yield line, cells
+        line, start = reader.line_num + 1, stream.tell()
+
+
+def _blocks(
+    name: str, data: bytes, separator: str, start: int, size: int
+) -> Iterator[tuple[np.ndarray, pa.ListArray]]:
+    """The lines and the cells of ``size`` rows at a time, from line ``start`` on."""
+    stream = io.BytesIO(data)
+    offset = sum(map(len, islice(stream, start - 1)))
+    if separator == " " or data.find(b'"', offset) >= 0:
+        rows = (row for row in _rows(name, data, separator) if row[0] >= start)
+        while block := list(islice(rows, size)):
+            lines, cells = zip(*block, strict=True)
+            yield np.array(lines), pa.array(cells, pa.list_(TEXT))
+        return
+    # With no quotes each line is a row, and Arrow splits those several times faster.
+    while texts := list(islice(stream, size)):
+        stripped = pc.ascii_rtrim(pa.array(texts, TEXT), "\n")
+        yield start + np.arange(len(texts)), pc.split_pattern(stripped, separator)
+        start += len(texts)
+
+
+def _sniff(lines: list[str]) -> str:
+    """The separator that cuts the most rows, the header among them, into equally many cells."""
+    lines = list(filter(str.strip, lines))[:HEAD]
+    if declared := re.match(r'"?sep=(.)', "".join(lines[:1]), re.IGNORECASE):
+        return declared[1]
+    # Padding would pass for a separator.
+    lines = [re.sub(r" *([,;|\t]) *| +", lambda m: m[1] or " ", s).strip(" \n") for s in lines]
+    lines = [s for s in lines if s.strip(_SEPARATORS) and not COMMENT.match(s)]
+    if not lines or _is_one_column_of_values(lines):
+        return _ONE_COLUMN
+    values = list(map(is_value, lines[-1].split(" ")))
+    candidates = " " * all(values) + _SEPARATORS + " " * any(values)
+    scores = {each: _regular_rows(lines, each) for each in candidates}
+    best = max(scores, key=lambda each: scores[each])
+    return best if scores[best] else _ONE_COLUMN
+
+
+def _regular_rows(lines: list[str], separator: str) -> int:
+    """How many rows have the usual number of cells, or 0 if this is no separator."""
+    rows = list(csv.reader(lines, delimiter=separator))
+    counts = list(map(len, rows))
+    usual, times = max(Counter(counts).items(), key=lambda pair: (pair[0] > 1, pair[1]))
+    lower, values = counts[len(counts) // 2 :], list(map(is_value, rows[-1]))
+    if counts[0] == usual:
+        splits = usual > 1 and max(lower) > 1
+    elif separator == " ":
+        splits = all(values)
+    else:
+        # The first line is a title, unless it heads one column that has this character in cells.
+        heads_tags = separator in ";|" and lines[0].isidentifier() and not any(values)
+        splits = counts[0] > 1 or (lower.count(usual) >= 0.8 * len(lower) and not heads_tags)
+    return times if splits else 0
+
+
+def _is_one_column_of_values(lines: list[str]) -> bool:
+    """Whether lines such as ``1,5`` or ``3 May 2024`` hold one value each."""
+    # Below a lone name, so is 12,5 kr if every line has that unit.
+    units = {read_patterned(line)[2] for line in lines[1:] if "," in line}
+    if len(units) == 1 and min(units).isalpha() and not set(lines[0]) & set(_SEPARATORS):
+        return True
+    values = list(filter(is_value, lines))
+    if len(values) < len(lines) // 2 or not values:
+        return False
+    inside = set("".join(values)) & set(", ")
+    if first := lines.index(values[0]):
+        return not set(lines[first - 1]) & (inside | set(_SEPARATORS))
+    # With no header, 1,5 is two whole numbers. But none is written 05 or -0, or with letters.
+    return any(re.search(r",0\d|^-0,|[^-\d., ]|\d-", value) for value in values)

@@ -1,0 +1,175 @@
+"""Samples held in memory: anything with named columns, and arrays beside them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from ntk2st.errors import InputError
+from ntk2st.io.tables.kinds import Kind, subtract_offset, type_columns
+from ntk2st.io.tables.labels import fold_label, read_labels
+from ntk2st.io.tables.limits import check_size
+from ntk2st.io.tables.pooling import column_name, pool, positions
+from ntk2st.io.tables.readings import Conventions
+from ntk2st.io.tables.sample import (
+    Part,
+    Sample,
+    counted,
+    from_arrow,
+    from_numpy,
+    from_values,
+    quote,
+)
+from ntk2st.io.tables.table import Table
+
+_PANDAS = pd.DataFrame | pd.Series
+
+
+def is_frame(data: object) -> bool:
+    """Whether ``data`` is a series, or has named columns: a frame, an Arrow table, a dict..."""
+    if isinstance(data, list | tuple):
+        return bool(data) and (isinstance(data[0], Mapping) or hasattr(data[0], "_fields"))
+    if isinstance(data, np.ndarray):
+        return data.dtype.names is not None
+    return isinstance(data, _PANDAS | Mapping) or _is_polars(data) or _is_arrow(data)
+
+
+def _is_arrow(data: object) -> bool:
+    return hasattr(data, "__arrow_c_stream__") and not isinstance(data, _PANDAS | pa.ChunkedArray)
+
+
+def _is_polars(data: object) -> bool:
+    return any(kind.__module__.partition(".")[0] == "polars" for kind in type(data).__mro__)
+
+
+def join_frames(x: Any, y: Any, *, ignore: Iterable[object] = (), group: object = None) -> Table:
+    """Match and type two data frames by the rules for files. Neither is changed.
+
+    Each is anything that `is_frame`, or an array whose columns match by position. Every row stays,
+    and messages count them from 0. ``ignore`` and ``group`` name columns, as in `read_table`.
+    """
+    samples = [from_memory("x", x), from_memory("y", y)]
+    if all(is_frame(each) and hasattr(each, "to_frame") for each in (x, y)):
+        samples[1].names = None  # Two series are compared whatever they are called.
+    elif not ignore and any(isinstance(each, pa.Table | pa.RecordBatch | list) for each in (x, y)):
+        one, other = (sample.names or [] for sample in samples)
+        named = positions(len(one)) not in (one, other) and len(one) == len(other)
+        if named and {*map(fold_label, one)} != {*map(fold_label, other)}:
+            samples[1].names = None
+            samples[1].notes.append("The columns of x and y differ in name, and match by position.")
+    return pool(samples, ignore, {}, group=group)
+
+
+def type_rows(
+    frame: Any, like: Mapping[str, Kind | Sequence[str]], offsets: Mapping[str, int] | None = None
+) -> pd.DataFrame:
+    """Type new rows as the columns of an earlier table were typed, with the types of `Table.frame`.
+
+    Args:
+        frame: A frame with at least the columns of ``like``, or an array with just those.
+        like: For each column ``"number"``, ``"date"``, ``"category"``, or the earlier labels,
+            whose spelling the new ones then take.
+        offsets: The `Table.offsets` of the earlier table.
+    """
+    sample = from_memory("rows", frame)
+    columns = dict(zip(like, _select(sample, list(like)), strict=True))
+    kinds = {name: cast(Kind, kind) for name, kind in like.items() if kind in ("number", "date")}
+    values = type_columns([[columns[n]] for n in kinds], Conventions({}, []), list(kinds.values()))
+    typed = dict(zip(kinds, values, strict=True))
+    for name, kind in like.items():
+        if name not in kinds:
+            typed[name] = _respell(columns[name], kind)
+        elif offsets and offsets.get(name):
+            typed[name] = subtract_offset([columns[name]], typed[name], offsets[name])[0]
+    return pd.DataFrame({name: typed[name] for name in like}, index=pd.RangeIndex(len(sample)))
+
+
+def _respell(column: Part, known: Sequence[str]) -> pd.Categorical:
+    spellings = {} if known == "category" else {fold_label(label): label for label in known}
+    labels = read_labels([column], [], spellings or None)
+    return labels.rename_categories([spellings.get(fold_label(c), c) for c in labels.categories])
+
+
+def _select(sample: Sample, wanted: list[str]) -> list[Part]:
+    names = sample.names or positions(len(sample.columns))
+    picked = set(wanted) <= set(names) and wanted != positions(len(wanted))
+    if names == positions(len(names)) and not picked:
+        if len(names) != len(wanted):
+            raise InputError(f"rows has {counted(len(names), 'column')}, not {len(wanted):,}")
+        names = wanted
+    exact = dict(zip(names, sample.columns, strict=True))
+    folded = {fold_label(name): cells for name, cells in exact.items()}
+    for name in wanted:
+        if fold_label(name) not in folded:
+            raise InputError(f"rows has no column {quote(name)}")
+    return [Part(sample, name, exact.get(name, folded[fold_label(name)])) for name in wanted]
+
+
+def from_memory(name: str, data: Any, is_file: bool = False) -> Sample:
+    """The sample in anything that `is_frame`, or in an array."""
+    if _is_polars(data) and not hasattr(data, "shape"):
+        raise InputError(f"{name} is a polars {type(data).__name__}; collect it first")
+    if not _is_polars(data) and not isinstance(data, _PANDAS):
+        try:
+            data = pa.table(data) if _is_arrow(data) else _as_frame(data)
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{name} is not a table: {str(error)[:100]}") from None
+    if len(data.shape) == 1:
+        data = data.to_frame(name=data.name if data.name not in (None, "") else "0")
+    check_size(name, *data.shape)
+
+    declared = []
+    if isinstance(data, pa.Table):
+        while any(pa.types.is_struct(field.type) for field in data.schema):
+            data = data.flatten()  # Its fields become columns with dotted names.
+        labels, columns = data.column_names, list(map(from_arrow, data.columns))
+    elif _is_polars(data):
+        labels, columns = data.columns, list(map(_from_polars, data.get_columns()))
+    else:
+        labels, columns = data.columns, [_from_pandas(each) for _, each in data.items()]
+        declared = [column_name(k) for k, kind in data.dtypes.items() if kind.name == "category"]
+    names, rows = list(map(column_name, labels)), np.arange(data.shape[0]) + is_file
+    return Sample(name, names, columns, rows, "row", is_file, None, frozenset(declared))
+
+
+def _as_frame(data: Any) -> pd.DataFrame:
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        data = {key: data[key] for key in data.dtype.names}
+    if isinstance(data, Mapping):  # By position, whatever index a series has.
+        return pd.DataFrame({key: _as_column(each) for key, each in data.items()})
+    if is_frame(data):
+        return pd.DataFrame(list(data), dtype=object)
+    data = data.detach().cpu() if hasattr(data, "detach") else data
+    array = np.asarray(data, dtype=object if isinstance(data, list | tuple) else None)
+    if array.ndim not in (1, 2):
+        raise ValueError(f"it needs one or two dimensions, and has the shape {array.shape}")
+    return pd.DataFrame(data if np.ma.isMaskedArray(data) else array)
+
+
+def _as_column(values: Any) -> Any:
+    if isinstance(values, pd.Series | pd.api.extensions.ExtensionArray):
+        return pd.Series(values).array
+    if isinstance(values, np.ndarray) and not np.ma.isMaskedArray(values):
+        return values.astype(str if values.dtype.kind == "S" else values.dtype.newbyteorder("="))
+    return _as_frame(values).squeeze(axis=1).to_numpy()
+
+
+def _from_polars(series: Any) -> pa.Array:
+    if str(series.dtype) in ("Object", "Int128", "UInt128"):  # Arrow has no such types.
+        return from_values(series.to_list())
+    return from_arrow(series.to_arrow())
+
+
+def _from_pandas(series: pd.Series) -> pa.Array:
+    dtype = series.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        codes = series.cat.codes.to_numpy()
+        return _from_pandas(pd.Series(dtype.categories)).take(pa.array(codes, mask=codes < 0))
+    if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+        return from_numpy(series.to_numpy())
+    is_arrows = dtype.kind in "biufmM" or isinstance(dtype, pd.StringDtype)
+    if is_arrows and not isinstance(dtype, pd.SparseDtype):
+        return from_arrow(pa.array(series))
+    return from_values(series.tolist())

@@ -1,0 +1,241 @@
+"""Give each column one kind, number, date or category, from both samples together."""
+
+import re
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ntk2st.errors import InputError
+from ntk2st.io.tables.labels import read_labels
+from ntk2st.io.tables.readings import (
+    Conventions,
+    Reading,
+    read_distinct,
+    read_part,
+    without_missing,
+)
+from ntk2st.io.tables.sample import TEXT, Part, as_text, quote
+from ntk2st.io.tables.spellings import NO_DATE, SPAN, read_patterned, read_span
+
+Kind: TypeAlias = Literal["number", "date", "category"]
+Values: TypeAlias = np.ndarray | pd.Categorical
+
+_FEW = 20  # So many distinct values can be compared as labels with little loss.
+_NOUN = re.compile(r"[A-Z][a-z]+")
+_FLOATS = {pa.float32(), pa.float64()}
+
+
+def type_columns(
+    columns: Sequence[Sequence[Part]], conventions: Conventions, kinds: Sequence[Kind] = ()
+) -> list[Values]:
+    """The pooled values of columns, given as their part in every sample and maybe their kind."""
+    readings = [list(map(read_part, parts)) for parts in columns]
+    for column, kind in zip(readings, kinds, strict=False):
+        if kind == "number" and (len(column[0].words) or column[0].kind == "date"):
+            column[:] = _as_quantities(column, [], forced=True) or column
+    kinds = kinds or [_choose_kind(column, conventions.notes) for column in readings]
+    for column, kind in zip(readings, kinds, strict=True):
+        for reading in column if kind != "category" else ():
+            conventions.observe(reading)
+    # Each column's readings are let go as soon as they are pooled.
+    return [_pool(readings.pop(0), kind, conventions) for kind in kinds]
+
+
+def _choose_kind(column: list[Reading], notes: list[str]) -> Kind:
+    """A column's kind. Its readings are replaced if they turn out to be quantities."""
+    filled = [reading for reading in column if reading.kind != "blank"]
+    if not filled or any(r.part.name in r.part.sample.categorical for r in column):
+        return "category"
+    kinds, units = {reading.kind for reading in filled}, _units(filled).keys() - {""}
+    worded, doubts = any(len(reading.words) for reading in filled), list[str]()
+    if worded or ("number" in kinds and (len(units) > 1 or "date" in kinds)):
+        fault = _word_fault(filled, doubts) if worded else _unit_fault(filled)
+        if quantities := _as_quantities(column, notes, forced=bool(fault) or SPAN in units):
+            column[:] = quantities
+            return "number"
+        if fault:
+            raise fault
+        notes += doubts
+        if worded or ("date" not in kinds and len(units - {SPAN}) > 1):
+            return "category"
+    if kinds == {"number"} and _are_padded_codes(filled):
+        return "category"
+    mixed = len(_units(filled)) > 1
+    flags = kinds == {"boolean", "number"} and not np.isin(_known(filled), (0, 1)).all()
+    for doubt, what in (
+        (mixed and kinds == {"date"}, "a known zone; the others were assumed to be in UTC"),
+        (mixed and "%" in units, "a percent sign; 5% was read as 0.05"),
+        (mixed and SPAN in units, "the form of a span; it was read as seconds"),
+        (flags, "a flag such as true; it was read as 1 or 0"),
+    ):
+        notes += [f"Only some cells of column {quote(column[0].part.name)} have {what}."] * doubt
+    return "date" if "date" in kinds else "number"
+
+
+def _units(column: list[Reading]) -> dict[str, tuple[Part, int]]:
+    return {unit: (r.part, row) for r in column if r.values for unit, row in r.units.items()}
+
+
+def _known(column: list[Reading]) -> np.ndarray:
+    """The values that are there, under whichever convention."""
+    return np.hstack([np.fmin.reduce([*r.values.values()])[r.known] for r in column if r.values])
+
+
+def _count_distinct(column: list[Reading]) -> int:
+    cells = [as_text(r.part.cells.filter(r.known)) for r in column if r.values]
+    return pc.count_distinct(pa.concat_arrays(cells)).as_py()
+
+
+def _as_quantities(column: list[Reading], notes: list[str], forced: bool) -> list[Reading] | None:
+    """The column read as spans, or as one pattern around a number, if it is either throughout.
+
+    Unless ``forced``, codes stay labels, and so do a few values that keep recurring.
+    """
+    first = max(column, key=lambda reading: len(reading.words))
+    part, row = first.part, int(first.words[0] if len(first.words) else 0)
+    head = without_missing(part.cells.take(first.words[:50])).to_pylist()
+    nearly = False
+    # Beside bare numbers, "296 days" is 296. Only what has no one pattern is then in seconds.
+    for read, beside_bare in ((read_span, False), (read_patterned, True), (read_span, True)):
+        tried = [each[2] for each in map(read, head) if not np.isnan(each[:2]).all()]
+        if 2 * len(tried) < len(head) or len(set(tried)) > 5:
+            continue
+        found = [read_distinct(r.part, read) if r.part.cells.type == TEXT else r for r in column]
+        if {reading.kind for reading in found} - {"blank", "words"} != {"number"}:
+            continue
+        units, values, distinct = _units(found), _known(found), _count_distinct(found)
+        unit, n_words = max(units, key=len), sum(len(reading.words) for reading in found)
+        if not forced and _are_labels(values, distinct, unit, part.cell(row)):
+            continue
+        bare = beside_bare and not any(r.kind == "date" and not len(r.words) for r in column)
+        one_unit = len(units) == 1 or (bare and len(units) == 2 and "" in units)
+        # A few patterned cells among bare numbers, such as "about 12", are slips.
+        most = 2 * sum(len(reading.words) for reading in column) > len(values)
+        pure = most or all(len(reading.units) <= 1 for reading in found)
+        if not n_words and one_unit and pure and re.search(r"^$|[^-+<>~*?]", unit):
+            read_as = f"read as {SPAN if unit == SPAN else 'numbers'}"
+            notes.append(f"Column {quote(part.name)}: cells like {part.cell(row)} were {read_as}.")
+            return found
+        nearly |= most and distinct > _FEW and 10 * n_words < len(values) and len(units) <= 5
+    if nearly:
+        cause = f"not all its cells have the form of {part.cell(row)}"
+        notes.append(f"Column {quote(part.name)} is compared as labels, hiding any shift: {cause}.")
+    return None
+
+
+def _are_labels(values: np.ndarray, distinct: int, unit: str, quoted: str) -> bool:
+    """Whether cells such as ``quoted`` are a few levels, or codes such as 4g and Store 17."""
+    recur, few = len(values) > 2 * distinct, distinct <= _FEW
+    if (few and recur) or (values % 1).any() or re.search(r"\d[.,]\d", quoted):
+        return few and recur
+    if quoted[1].isalpha() and unit != SPAN:  # A currency has at most three letters.
+        counts = recur or np.ptp(values) < 1.25 * distinct
+        return (counts and few) or (len(unit) > 3 and (counts or bool(_NOUN.fullmatch(unit))))
+    return few and bool(re.fullmatch(r"'\d+[A-Za-z]'", quoted))
+
+
+def _word_fault(column: list[Reading], notes: list[str]) -> InputError | None:
+    """The refusal of a column of values and words, if the words look like slips."""
+    if not (valued := [reading for reading in column if reading.kind in ("number", "date")]):
+        return None
+    worded = [reading for reading in column if len(reading.words)]
+    kind, part, row = valued[0].kind, worded[0].part, int(worded[0].words[0])
+    values = _known([reading for reading in valued if reading.kind == kind])
+    words = pa.concat_arrays([as_text(r.part.cells.take(r.words)) for r in worded])
+    n_values, n_words = _count_distinct(valued), pc.count_distinct(words).as_py()
+
+    measured = kind == "date" or bool((values != np.floor(values)).any())
+    if worded[0].kind == "words" and not len(valued[0].words):
+        return _not_a(kind, part, row, f", unlike this column of {valued[0].part.sample.name}")
+    is_slip = measured and len(words) <= 2 and len(values) > len(words)
+    if is_slip or (n_values > _FEW and n_words <= max(3, n_values // 10)):
+        return _not_a(kind, part, row, ", unlike most of its column")
+    if len(values) > len(words):
+        cause = f"beside {kind}s it has text such as {part.cell(row)} ({part.sample.where(row)})"
+        notes.append(f"Column {quote(part.name)} is compared as labels, since {cause}.")
+    return None
+
+
+def _unit_fault(column: list[Reading]) -> InputError | None:
+    """The refusal of numbers in several units, if they are too many to be labels."""
+    units = [place for unit, place in _units(column).items() if unit not in ("", SPAN)]
+    if len(units) < 2 or _count_distinct(column) <= _FEW:
+        return None
+    (one, one_row), (other, row) = units[:2]
+    cause = f"{other.cell(row)} has another unit than {one.cell(one_row)}"
+    return other.error(row, f"{cause}; use only one")
+
+
+def _not_a(kind: str, part: Part, row: int, reason: str = "") -> InputError:
+    return part.error(row, f"{part.cell(row)} is not a {kind}{reason}; correct or blank it")
+
+
+def _are_padded_codes(column: list[Reading]) -> bool:
+    """Whether all cells are digits of one length and some start with 0, as postcodes do."""
+    cells = [reading.part.cells for reading in column]
+    if all(each.type != TEXT for each in cells) or any("" not in r.values for r in column):
+        return False
+    for size in (100, None):  # The first rows rule out nearly every column.
+        text = pa.concat_arrays([without_missing(each.slice(0, size)) for each in cells])
+        lengths = pc.unique(pc.binary_length(text)).drop_null().to_pylist()
+        if len(lengths) > 1 or lengths == [1] or pc.ascii_is_decimal(text).false_count:
+            return False
+    return pc.starts_with(text, "0").true_count > 0
+
+
+def _pool(column: list[Reading], kind: Kind, conventions: Conventions) -> Values:
+    parts = [reading.part for reading in column]
+    if kind == "category":
+        labels = read_labels(parts, conventions.notes)
+        return labels if len(labels.categories) else np.full(len(labels), np.nan)
+    pairs = zip(column, reversed(column), strict=True)
+    values = np.concatenate([_values(*pair, kind, conventions) for pair in pairs])
+    if kind == "date" or len({part.cells.type == pa.float32() for part in parts}) == 1:
+        return values
+    # Both are rounded as one was stored, or its 0.1 would differ from the other's.
+    with np.errstate(over="ignore"):
+        rounded = pa.array(values.astype(np.float32)).cast(TEXT).cast(pa.float64()).to_numpy()
+    return np.where(np.isinf(rounded), values, rounded)
+
+
+def _values(reading: Reading, other: Reading, kind: Kind, conventions: Conventions) -> np.ndarray:
+    part = reading.part
+    if reading.kind == "blank":
+        return np.full(len(part.cells), NO_DATE if kind == "date" else np.nan)
+    if len(reading.words):
+        raise _not_a(kind, part, int(reading.words[0]))
+    values = conventions.values(reading, other)
+    if (reading.kind == "date") != (kind == "date"):
+        row = int(reading.known.argmax())
+        if kind != "date" or SPAN in reading.units or (abs(values - 45_000) > 35_000).any():
+            raise _not_a(kind, part, row, ", as this column is in the other sample")
+        # A spreadsheet's counts of days, from 1927 to 2119.
+        dates = np.datetime64("1899-12-30", "us") + np.round(values * 86_400_000).astype("m8[ms]")
+        like = f"dates, like the other sample's: {part.cell(row)} is {str(dates[row])[:10]}"
+        conventions.notes.append(f"{part.sample.name}: read column {quote(part.name)} as {like}.")
+        return dates
+    if kind == "number" and (infinite := np.isinf(values)).any():
+        raise _not_a("finite number", part, int(infinite.argmax()))
+    return values
+
+
+def subtract_offset(parts: Sequence[Part], values: Values, offset: int = 0) -> tuple[Values, int]:
+    """Whole numbers that floats would run together, less a round offset unless one is given."""
+    if values.dtype != float or not (offset or (abs(values) > 2**53).any()):
+        return values, 0
+    known, values = ~np.isnan(values), values.copy()
+    text = pa.concat_arrays([as_text(part.cells) for part in parts]).filter(known)
+    digits = pc.replace_substring_regex(text, r"\.0*$|[^-\d]", "").to_pylist()
+    exact = [int(each) if re.fullmatch(r"-?\d{1,300}", each) else 0 for each in digits]
+    if (np.array(exact, float) != values[known]).any() or _FLOATS & {p.cells.type for p in parts}:
+        return values - offset, offset  # One sample was rounded when it was stored, so both are.
+    if not offset and len(pd.unique(values[known])) <= 0.9 * len(set(exact)):
+        large = sorted(each for each in exact if abs(each) > 2**53)
+        low, high = large[len(large) // 20], large[-1 - len(large) // 20]
+        offset = low - low % 10 ** len(str(high - low))
+    values[known] = [each - offset for each in exact]
+    return values, offset

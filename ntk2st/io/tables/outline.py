@@ -1,0 +1,288 @@
+"""Find the header, and leave out what surrounds the data: titles, units, totals, an index."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice, pairwise
+from statistics import mode
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ntk2st.errors import InputError
+from ntk2st.io.tables.labels import NO_VALUE, fold_label, tidy
+from ntk2st.io.tables.limits import check_size
+from ntk2st.io.tables.sample import TEXT, Sample, as_text, blank, counted, is_usable, mask, quote
+from ntk2st.io.tables.spellings import is_value
+
+HEAD = 100  # The header is found within this many rows that are not empty.
+
+# Not a value such as #1, #ff0000 or #N/A, nor a column that is named "#" or "# of rooms".
+COMMENT = re.compile(r"#+ (?!of )|##|```|sep=")
+_YEAR = re.compile(r"(19|20)\d\d$")
+_TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
+# pandas calls an index "Unnamed: 0" once it has been read and saved again.
+_UNNAMED = re.compile(r"(Unnamed: [\d.]+|__index_level_\d+__)?")
+_NOT_THERE = pa.array(sorted(NO_VALUE - {"none", "missing", "unknown"}), TEXT)
+
+
+class Row(NamedTuple):
+    """A row's stripped cells, and the line on which it starts."""
+
+    line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> set[int]:
+        return {index for index, cell in enumerate(self.cells) if cell}
+
+
+def _is_word(cell: str) -> bool:
+    """Whether a stripped cell is neither a value nor missing."""
+    return cell.lower() not in NO_VALUE and not is_value(cell)
+
+
+def find_outline(
+    name: str, rows: Iterable[Row], notes: list[str]
+) -> tuple[list[str] | None, int, int, int]:
+    """The header if there is one, the first line below it, the width, and the cells a row needs."""
+    head = []
+    for row in islice((row for row in rows if any(row.cells)), HEAD):
+        check_size(name, 0, len(row.cells))
+        head.append(row)
+    if not head:
+        raise InputError(f"{name} has no rows of data")
+    body = _Body(head)
+    first = next((i for i, row in enumerate(head) if body.is_data(row)), len(head))
+    header = _named_header(head[:first], body)
+    if header and not body.valued and _recurs(header, head):
+        header = None
+    top = header or next((row for row in head if not body.is_title(row)), head[0])
+    above, below = head[: head.index(top)], head[head.index(top) + 1 :]
+    names: list[str] | None
+    if header or (below and _is_numbered_header(name, top, below)):
+        names, start = list(map(tidy, top.cells)), top.line + 1
+    else:
+        names, start, below = _commented_names(above, body), top.line, [top]
+    if not below:
+        raise InputError(f"{name} has no rows of data")
+
+    if start > top.line and not header:
+        notes.append(f"{name}: read {quote(', '.join(top.cells))} as the column names.")
+    if titles := [row for row in above if not COMMENT.match(row.cells[0])]:
+        left, shown = counted(len(titles), "title row"), ", ".join(filter(None, titles[0].cells))
+        notes.append(f"{name}: left out {left} above the table, starting with {quote(shown)}.")
+    width = len(names) if names else body.length
+    return names, start, width, min(width, max(top.filled | body.used) + 1)
+
+
+class _Body:
+    """What the data looks like, going by the lower rows, since titles and header are above."""
+
+    def __init__(self, head: list[Row]) -> None:
+        lower = head[len(head) // 2 :][-20:]
+        lengths = Counter(len(row.cells) for row in lower)
+        self.length = max(lengths, key=lambda length: (lengths[length], length))
+        rows = [row.cells for row in lower if len(row.cells) == self.length]
+        columns = dict(enumerate(zip(*rows, strict=True)))
+        self.used = {index for index, cells in columns.items() if any(cells)}
+        present = {i: [c for c in each if c.lower() not in NO_VALUE] for i, each in columns.items()}
+        self.valued = {i for i, cells in present.items() if mode([*map(is_value, cells), False])}
+
+    def is_title(self, row: Row) -> bool:
+        """Whether a row has too few cells for the table, or is a line such as ``Rows:, 120``."""
+        first = row.cells[min(row.filled)]
+        narrow = len(row.cells) < self.length or len(row.filled) == 1 < len(self.used)
+        labelled = first.endswith(":") and len(row.filled) == 2
+        return bool(COMMENT.match(first)) or labelled or (narrow and _is_word(first))
+
+    def is_data(self, row: Row) -> bool:
+        """Whether a row has values, and no words, in the columns of values."""
+        cells = [row.cells[index] for index in row.filled & self.valued]
+        return any(map(is_value, cells)) and not (any(map(_is_word, cells)) or self.is_title(row))
+
+    def is_heading(self, row: Row) -> bool:
+        """Whether it has mostly names there, unlike an observation with a slip in it."""
+        cells = [row.cells[index] for index in row.filled & self.valued]
+        return sum(map(_is_word, cells)) > sum(is_value(c) and not _YEAR.match(c) for c in cells)
+
+
+def _named_header(above: list[Row], body: _Body) -> Row | None:
+    """The header among the rows above the data."""
+    rows = [row for row in above if not COMMENT.match(row.cells[0])]
+    if body.valued:
+        rows = list(filter(body.is_heading, rows))
+    # An index column has no name.
+    needed = body.used - {0} if len(body.used) > 1 and 0 in body.valued else body.used
+    full = [row for row in rows if needed <= row.filled and max(row.filled) < body.length]
+    if not full:
+        wide = [row for row in rows if len(row.filled) > 1]
+        return max(wide, key=lambda row: len(row.filled), default=None)
+    # An empty line ends a title, however wide. Without one, a second row of words holds units.
+    spaced = [b for a, b in pairwise(above) if b.line > a.line + 1 and b in full]
+    if body.valued and spaced:
+        return spaced[-1]
+    if len(body.used) == 1 and (body.valued or spaced[:1] == full[1:2] != []):
+        # Above a single column, only its spaces tell a title from the name.
+        rows = full if body.valued else full[:2]
+        return next((row for row in rows if " " not in "".join(row.cells)), rows[-1])
+    return full[0]
+
+
+def _recurs(row: Row, head: list[Row]) -> bool:
+    """Whether a row of words is an observation, since all of them come again in other rows."""
+    others = [o for o in head if o is not row and (o.cells != row.cells or len(row.filled) == 1)]
+    return all(any(o.cells[i : i + 1] == [row.cells[i]] for o in others) for i in row.filled)
+
+
+def _is_numbered_header(name: str, row: Row, below: list[Row]) -> bool:
+    """Whether a row names its columns by years, or by the 0, 1, 2 that pandas writes."""
+    places = [index for index in sorted(row.filled) if is_value(row.cells[index])]
+    if not places or not all(row.cells[index].isdecimal() for index in places):
+        return False
+    numbers = [int(row.cells[index]) for index in places]
+    steps = {b - a for a, b in pairwise(numbers)}
+    if all(_YEAR.match(row.cells[index]) for index in places):
+        return steps in ({1}, {-1}, {5}, {10})
+    if numbers[0] != 0 or steps - {1}:
+        return False
+    under = (cell for other in below for cell in other.cells[places[0] : places[-1] + 1])
+    indexed = not row.cells[0] and all(other.cells[0].isdecimal() for other in below)
+    if len(numbers) > 2 or indexed or not any(map(str.isdecimal, under)):
+        return True
+    cause = f"{quote(','.join(row.cells))} could be a header or data"
+    raise InputError(f"{name}, line {row.line}: {cause}; put column names in its place or above it")
+
+
+def _commented_names(above: list[Row], body: _Body) -> list[str] | None:
+    """The names in a comment such as ``# a,b``, which ``numpy.savetxt`` writes."""
+    if not above or not above[-1].cells[0].startswith("#"):
+        return None
+    first, *rest = above[-1].cells
+    names = list(filter(None, map(tidy, [first.lstrip("#"), *rest])))
+    return names if len(names) == body.length and not any(map(is_value, names)) else None
+
+
+def trim_rows(sample: Sample, short: np.ndarray | None = None) -> None:
+    """Drop the rows that are no observations. Only a ``short`` row can be a comment."""
+    if len(sample.columns) == 1:
+        return  # An empty row is then how a missing value looks, and any text could be a label.
+    if short is not None and short.any():
+        comments = short & mask(pc.match_substring_regex(sample.columns[0], r"^(#\D|```)"))
+        _drop(sample, np.flatnonzero(comments), "comment")
+    _drop(sample, _rows_where(sample, lambda _, cells: blank(cells)), "empty row")
+    if names := sample.names:
+        _drop(sample, _rows_where(sample, lambda i, c: _equals(c, names[i])), "repeated header")
+    _drop(sample, _footnotes(sample), "footnote")
+    if len(sample) > 2 and _ends_with_totals(sample):
+        _drop(sample, [len(sample) - 1], "totals row")
+    if len(sample) > 2 and names and _opens_with_units(sample):
+        _drop(sample, [0], "units row")
+
+
+def align(samples: Sequence[Sample]) -> None:
+    """Settle from both files what each left open: its first row, and its empty columns."""
+    for one, other in zip(samples, reversed(samples), strict=True):
+        if one.names is None and one.separator is not None and other.names and len(one):
+            first = list(map(tidy, one.row(0)))
+            if sorted(map(fold_label, first)) == sorted(map(fold_label, other.names)):
+                one.names = first
+                one.drop_rows([0])
+            elif len(first) == 1 and _is_word(first[0]):
+                one.notes.append(f"{one.name}: read {quote(first[0])} as data, not as a name.")
+    spare = list(map(_spare_columns, samples))
+    x, y = samples[0], samples[-1]
+    # Columns that match by position must keep it, though one of them is empty in one file.
+    if len({len(s.columns) - bool(s.names) * len(spare[i]) for i, s in enumerate(samples)}) == 1:
+        shared = set() if x.names or y.names else spare[0] & spare[-1]
+        spare = [own if s.names else shared for s, own in zip(samples, spare, strict=True)]
+    for sample, dropped in zip(samples, spare, strict=True):
+        _trim_blanks(sample, dropped)
+
+
+def _spare_columns(sample: Sample) -> set[int]:
+    """The unnamed columns that are empty or an index."""
+    names, spare = sample.names, set[int]()
+    for index, cells in enumerate(sample.columns):
+        if not (_UNNAMED.fullmatch(names[index]) if names else sample.separator is not None):
+            continue
+        # Filtering or joining leaves an index out of order.
+        first = len(spare) == index and names and is_usable(cells)
+        counts = first and pc.ascii_is_decimal(as_text(cells)).true_count == len(cells)
+        if counts or (names and names[index].startswith("_")):
+            sample.notes.append(f"{sample.name}: left out an unnamed column of row numbers.")
+            spare.add(index)
+        elif blank(cells[:50]).all() and blank(cells).all():
+            spare.add(index)
+    return spare
+
+
+def _trim_blanks(sample: Sample, spare: set[int]) -> None:
+    """Drop the spare columns, then the rows with no value at all."""
+    # The name that pandas would give, so that the column can be ignored.
+    sample.names = sample.names and [n or f"Unnamed: {i}" for i, n in enumerate(sample.names)]
+    sample.keep_columns(kept := [i for i in range(len(sample.columns)) if i not in spare])
+    if len(kept) > 1:
+        _drop(sample, _rows_where(sample, _is_missing), "empty row")
+    elif kept and sample.separator is not None and (count := int(blank(sample.columns[0]).sum())):
+        rows = counted(count, "empty row")
+        sample.notes.append(f"{sample.name} has one column, so {rows} counted as missing.")
+
+
+def _drop(sample: Sample, rows: Sequence[int] | np.ndarray, noun: str) -> None:
+    if len(rows):
+        place = f"{'first on ' * (len(rows) > 1)}{sample.unit} {sample.lines[rows[0]]}"
+        sample.notes.append(f"{sample.name}: left out {counted(len(rows), noun)} ({place}).")
+        sample.drop_rows(rows)
+
+
+def _rows_where(sample: Sample, test: Callable[[int, pa.Array], np.ndarray]) -> np.ndarray:
+    """The rows in which every cell passes. Each column is asked only about the rows still left."""
+    rows = np.arange(len(sample))
+    for index, cells in enumerate(sample.columns):
+        if len(rows):
+            rows = rows[test(index, cells.take(rows))]
+    return rows
+
+
+def _equals(cells: pa.Array, text: str) -> np.ndarray:
+    if not text or cells.type != TEXT:
+        return blank(cells) & (not text)
+    return mask(pc.equal(pc.utf8_trim_whitespace(cells), text))
+
+
+def _is_missing(_: int, cells: pa.Array) -> np.ndarray:
+    return blank(cells) | (cells.type == TEXT and mask(pc.is_in(pc.ascii_lower(cells), _NOT_THERE)))
+
+
+def _footnotes(sample: Sample) -> range:
+    """The last rows, if each is a lone phrase and an empty row stands above them."""
+    for row in range(len(sample) - 1, max(len(sample) - 10, 0), -1):
+        cells = list(filter(None, sample.row(row)))
+        if len(cells) != 1 or " " not in cells[0] or is_value(cells[0]):
+            break
+        if sample.lines[row] > sample.lines[row - 1] + 1:
+            return range(row, len(sample))
+    return range(0)
+
+
+def _ends_with_totals(sample: Sample) -> bool:
+    """Whether the last row has values, and only one word: a "Total" that no other row has."""
+    row = sample.row(len(sample) - 1)
+    words = [index for index, cell in enumerate(row) if _is_word(cell)]
+    if len(words) != 1 or not _TOTAL.fullmatch(row[words[0]]) or not any(map(is_value, row)):
+        return False
+    return _equals(sample.columns[words[0]], row[words[0]]).sum() == 1
+
+
+def _opens_with_units(sample: Sample) -> bool:
+    """Whether the first row has short words above columns of values, and nothing else."""
+    first = sample.row(0)
+    words = [index for index, cell in enumerate(first) if _is_word(cell)]
+    if not words or any(map(is_value, first)):
+        return False
+    below = list(zip(*map(sample.row, range(1, min(len(sample), 20))), strict=True))
+    valued = (any(map(is_value, below[i])) and not any(map(_is_word, below[i])) for i in words)
+    return all(valued) and all(len(first[index]) <= 12 for index in words)

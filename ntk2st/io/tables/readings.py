@@ -1,0 +1,195 @@
+"""What each sample's part of a column could be, and which convention both are read by."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ntk2st.io.tables.labels import NO_VALUE, TRUTHS
+from ntk2st.io.tables.sample import DATE, TEXT, ZONED, Part, Sample, as_text, mask, quote
+from ntk2st.io.tables.spellings import (
+    MARKS,
+    ORDERS,
+    SPAN,
+    read_bare_numbers,
+    read_date,
+    read_number,
+)
+
+_NO_VALUE = pa.array(sorted(NO_VALUE), TEXT)
+_HABIT = 10  # So many cells do not all fall on one side by chance.
+_MEANINGS = {
+    "number": ("decimal mark", "--decimal . or --decimal ,", "to numbers first"),
+    "date": ("order of day and month", "--dates dmy or --dates mdy", "with pandas.to_datetime"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """A column's cells as the kind of value that most of them spell."""
+
+    part: Part
+    kind: Literal["blank", "number", "boolean", "date", "words"]
+    # Under each convention, NaN or NaT where a cell has none. The one key is "" if they agree.
+    values: dict[str, np.ndarray] = field(default_factory=dict)
+    words: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # Rows with other text.
+    units: dict[str, int] = field(default_factory=lambda: {"": 0})  # Or zones, with a row of each.
+
+    @property
+    def known(self) -> np.ndarray:
+        """Which rows have a value under some convention."""
+        return np.any([~np.isnan(values) for values in self.values.values()], axis=0)
+
+    @property
+    def conventions(self) -> list[str]:
+        """The conventions that give all of those rows a value."""
+        known = self.known if len(self.values) > 1 else slice(0)
+        return [key for key, values in self.values.items() if not np.isnan(values[known]).any()]
+
+
+def without_missing(cells: pa.Array) -> pa.Array:
+    """A column as stripped text, with null for each word that stands for no value."""
+    text = pc.utf8_trim_whitespace(as_text(cells))
+    missing = pc.is_in(pc.ascii_lower(text), _NO_VALUE)
+    return pc.if_else(missing, None, text) if missing.true_count else text
+
+
+def read_part(part: Part) -> Reading:
+    """Find what a part's cells spell."""
+    cells = without_missing(part.cells) if part.cells.type == TEXT else part.cells
+    if cells.null_count == len(cells):
+        return Reading(part, "blank")
+    if cells.type == TEXT:
+        if numbers := read_bare_numbers(cells):
+            return Reading(part, "number", numbers)
+        for kind in (DATE, ZONED):  # Arrow reads ISO 8601 far faster than anything else.
+            with suppress(pa.ArrowInvalid):
+                cells[:1000].cast(kind)  # Failing on the whole column would be slow.
+                cells = cells.cast(kind)
+                break
+        else:
+            return read_distinct(part)
+    is_number = not pa.types.is_temporal(cells.type)
+    values = (cells.cast(pa.float64(), safe=False) if is_number else cells).to_numpy(False)
+    if values.dtype.kind == "m":
+        return Reading(part, "number", {"": values / np.timedelta64(1, "s")}, units={SPAN: 0})
+    units = {"UTC" * (cells.type == ZONED): int(np.isnan(values).argmin())}
+    return Reading(part, "number" if is_number else "date", {"": values}, units=units)
+
+
+def read_distinct(part: Part, read: Callable[[str], tuple] = read_number) -> Reading:
+    """Read each distinct spelling once: as a flag, a date or a number, or only by ``read``."""
+    text = without_missing(part.cells)
+    coded = text.fill_null("").dictionary_encode()
+    spellings, codes = coded.dictionary.to_pylist(), coded.indices.to_numpy()
+    keys = [spelling.lower().removesuffix(".0") for spelling in spellings]
+    for truths in TRUTHS if read is read_number else ():
+        if all(key in truths for key in keys if key):
+            flags = np.array([truths.get(key, np.nan) for key in keys])
+            return Reading(part, "boolean", {"": flags[codes]})
+
+    *by_mark, units = zip(*map(read, spellings), strict=True)
+    values, is_dated = np.array(by_mark), False
+    if read is read_number:
+        *by_order, zones = zip(*map(read_date, spellings), strict=True)
+        dates = np.array(by_order, np.int64).view("M8[us]")
+        if is_dated := np.isnan(dates).all(axis=0).sum() < np.isnan(values).all(axis=0).sum():
+            values, units = dates, zones
+    known = ~np.isnan(values).all(axis=0)
+    words = np.flatnonzero(mask(text.is_valid()) & ~known[codes])
+    if not known.any():
+        return Reading(part, "words" if len(words) else "blank", words=words, units={})
+    starts = np.unique(codes, return_index=True)[1]
+    rows = {units[code]: int(starts[code]) for code in np.flatnonzero(known)[::-1]}
+    keys = (
+        [""] if np.array_equal(values[0], values[1], True) else list(ORDERS if is_dated else MARKS)
+    )
+    keyed = {key: each[codes] for key, each in zip(keys, values, strict=False)}
+    return Reading(part, "date" if is_dated else "number", keyed, words, dict(sorted(rows.items())))
+
+
+@dataclass
+class Conventions:
+    """Settles a column's decimal mark, or its order of day and month, from all the evidence.
+
+    Both samples get the convention that they would get as one file, unless they show that they
+    were written differently. Otherwise two halves of one column could differ a thousandfold.
+    """
+
+    given: dict[str, str | None]  # The user's, for "number" and "date", where a part allows both.
+    notes: list[str]
+    shown: dict[tuple[Sample, str], set[str]] = field(default_factory=dict)  # Beyond doubt.
+
+    def observe(self, reading: Reading) -> None:
+        """Count a part as evidence for the other columns."""
+        self.shown.setdefault((reading.part.sample, reading.kind), set()).update(_proven(reading))
+
+    def values(self, reading: Reading, other: Reading) -> np.ndarray:
+        """The values of a part, beside the other sample's part or beside itself."""
+        part, kind, possible = reading.part, reading.kind, reading.conventions
+        if not possible:
+            unread = min((np.isnan(v) & reading.known for v in reading.values.values()), key=np.sum)
+            row, what = int(unread.argmax()), _MEANINGS[kind][0]
+            cause = f"{part.cell(row)} has another {what} than the rest of its column"
+            raise part.error(row, f"{cause}; use only one")
+        if len(possible) == 1:
+            return reading.values[possible[0]]
+        choice, borrowed = self._choose(reading, other)
+        theirs = other.conventions if other.kind == kind else []
+        theirs = [self._choose(other, reading)[0]] if len(theirs) == 2 else theirs
+        if (differs := bool(set(theirs) - {"", choice})) or borrowed:
+            row = int(_open(reading).argmax())
+            how = f"by another {_MEANINGS[kind][0]} than" if differs else "after"
+            self.notes.append(
+                f"In column {quote(part.name)} of {part.sample.name}, {part.cell(row)} was read as "
+                f"{_show(reading.values[choice][row])}, {how} the other sample."
+            )
+        return reading.values[choice]
+
+    def _choose(self, reading: Reading, other: Reading) -> tuple[str, bool]:
+        """The convention of a part that allows both, and whether only the other sample shows it."""
+        sample, kind, rows = reading.part.sample, reading.kind, _open(reading)
+        here, there = (self.shown.get((r.part.sample, kind), set()) for r in (reading, other))
+        theirs = _proven(other) if other.kind == kind else set()
+        point = r"^\d\d?\." if kind == "date" else r"\."
+        usual = set[str]()  # No country writes month.day.year, and semicolons go with commas.
+        if _found(reading.part.cells.filter(rows), point).all():
+            usual = {"dmy"} if kind == "date" else {"."} - {"." * (sample.separator == ";")}
+        unlike = other.kind != kind or not _found(other.part.cells, point).any()
+        apart = sample.separator != other.part.sample.separator or rows.sum() >= _HABIT
+        # What lets a part go its own way. Then comes what the samples show together.
+        evidence: list[Iterable[str | None]] = [
+            [self.given.get(kind)],
+            usual if kind == "date" and (unlike or not theirs) else (),
+            here if there and not here & there else (),
+            usual if not here and sample.separator in (",", None) and unlike and apart else (),
+        ]
+        for rank, options in enumerate([*evidence, theirs, here | there, usual, here]):
+            if len(found := list(filter(None, options))) == 1:
+                return found[0], rank >= len(evidence) and found[0] not in here | usual
+        row, (_, flags, by_hand) = int(rows.argmax()), _MEANINGS[kind]
+        meanings = " or ".join(_show(values[row]) for values in reading.values.values())
+        remedy = f"say which with {flags}" if sample.is_file else f"convert the column {by_hand}"
+        raise reading.part.error(row, f"{reading.part.cell(row)} could mean {meanings}; {remedy}")
+
+
+def _show(value: np.generic) -> str:
+    return str(value)[:10] if isinstance(value, np.datetime64) else f"{value:.15g}"
+
+
+def _proven(reading: Reading) -> set[str]:
+    return set(possible) - {""} if len(possible := reading.conventions) == 1 else set()
+
+
+def _open(reading: Reading) -> np.ndarray:
+    """The rows whose value depends on the convention."""
+    return np.not_equal(*reading.values.values()) & reading.known
+
+
+def _found(cells: pa.Array, pattern: str) -> np.ndarray:
+    text = without_missing(cells) if cells.type == TEXT else pa.nulls(1, TEXT)
+    return mask(pc.match_substring_regex(text, pattern))

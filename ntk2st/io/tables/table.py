@@ -1,0 +1,50 @@
+"""Two samples as one typed table: what every reader gives, and what the test takes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """The ``n_x`` rows of the first sample above those of the second.
+
+    Attributes:
+        frame: The columns to compare, with distinct ``str`` names and a default index. Each is
+            ``float64`` (finite or NaN), ``datetime64[us]`` (naive or NaT), or ``category``
+            (``str`` labels or NaN; the categories are sorted without regard to letter case).
+        n_x: Rows in the first sample.
+        names: What to call the two samples.
+        groups: For each row, the number of the group that it belongs to, if rows have groups.
+        lines: For each row, its line in its file, counted from 1, if it came from one.
+        notes: What the reader inferred or left out, a sentence each.
+        features: Pixels or embeddings ``(n, ...)``. If given, these are compared, and ``frame``
+            only describes the rows.
+        offsets: What was subtracted from each column of whole numbers too long for a float.
+    """
+
+    frame: pd.DataFrame
+    n_x: int
+    names: tuple[str, str] = ("x", "y")
+    groups: np.ndarray | None = None
+    lines: np.ndarray | None = None
+    notes: tuple[str, ...] = ()
+    features: np.ndarray | None = None
+    offsets: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def n_y(self) -> int:
+        return len(self.frame) - self.n_x
+
+
+def label_frame(name: str, labels: Sequence[str]) -> pd.DataFrame:
+    """One column of categories, as `Table` wants it."""
+    # Python's strings, since Arrow's refuse a file name that is not valid Unicode.
+    levels = sorted(set(labels), key=lambda label: (label.casefold(), label))
+    codes = {label: code for code, label in enumerate(levels)}
+    column = pd.Categorical.from_codes(
+        [codes[label] for label in labels], pd.Index(levels, dtype=object)
+    )
+    return pd.DataFrame({name: column})

@@ -1,1 +1,0 @@
-"""Images and text as rows of numbers."""

@@ -1,0 +1,106 @@
+"""What the command prints: a summary for people, or a record for programs."""
+
+import math
+import textwrap
+from collections.abc import Iterator
+from typing import Any
+
+from ntk2st.explain.outcome import Outcome
+from ntk2st.explain.values import cell
+from ntk2st.result import to_record
+from ntk2st.terminal import printable
+
+_WIDTH = 88
+_EXAMPLES = 3
+
+
+def as_text(outcome: Outcome) -> str:
+    """The verdict, its size, what differs, and the warnings."""
+    blocks = [_verdict(outcome), _columns(outcome), _examples(outcome), _warnings(outcome)]
+    return "\n\n".join(filter(None, ("\n".join(block) for block in blocks)))
+
+
+def as_record(outcome: Outcome) -> dict[str, Any]:
+    """The result as values for strict JSON, with the same keys whatever was compared."""
+    result, effect = outcome.result, outcome.result.effect_size
+    record = to_record(result)
+    del record["null_distribution"]
+    return _plain(
+        record
+        | {
+            "effect_size": effect._asdict() if effect else None,
+            "importances": result.importances,
+            "typical_rows": {"x": _places(outcome, 0), "y": _places(outcome, 1)},
+        }
+    )
+
+
+def _verdict(outcome: Outcome) -> Iterator[str]:
+    result, (first, second) = outcome.result, outcome.names
+    yield from _wrapped(result.verdict if result.reject else f"{result.verdict} {outcome.caveat}")
+    yield f"  first    {first} ({result.n_x:,} {outcome.kind}s)"
+    yield f"  second   {second} ({result.n_y:,} {outcome.kind}s)"
+    found = f"; found by: {outcome.found_by}" if outcome.found_by else ""
+    relation = "<=" if result.reject else ">"
+    yield f"  p-value  {result.pvalue:.4g} {relation} alpha {result.alpha:g}{found}"
+    if outcome.separation:
+        size = f"{outcome.size.capitalize()}. " if outcome.size else ""
+        yield from _wrapped(size + outcome.separation, "  effect   ")
+
+
+def _columns(outcome: Outcome) -> Iterator[str]:
+    if outcome.changes:
+        lead = "What differs" if outcome.clear else "No column stands out. The best guess"
+        yield f"{lead} (first -> second):"
+        names = [printable(name, 32) for name in outcome.changes]
+        for name, change in zip(names, outcome.changes.values(), strict=True):
+            yield f"  {name:{max(map(len, names))}}  {change}"
+
+
+def _examples(outcome: Outcome) -> Iterator[str]:
+    if outcome.kind == "row" or not outcome.result.reject:
+        return
+    labels, limit = outcome.table.frame.iloc[:, 0], _WIDTH - 2 if outcome.kind == "text" else 4096
+    for side, name in enumerate(outcome.names):
+        if rows := outcome.typical(side)[:_EXAMPLES]:
+            yield f"Most typical of {name}:"
+            yield from (f"  {cell(labels[row], limit)}" for row in rows)
+
+
+def _warnings(outcome: Outcome) -> Iterator[str]:
+    if outcome.warnings:
+        yield "Warnings:"
+    for warning in outcome.warnings:
+        yield from _wrapped(warning, "  - ")
+
+
+def _wrapped(text: str, lead: str = "") -> list[str]:
+    # Paths and options stay whole, so that they can be copied.
+    return textwrap.wrap(
+        text,
+        _WIDTH,
+        initial_indent=lead,
+        subsequent_indent=" " * len(lead),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def _places(outcome: Outcome, side: int) -> list[dict[str, Any]]:
+    table = outcome.table
+    return [
+        {
+            "position": row - side * table.n_x,
+            "line": None if table.lines is None else int(table.lines[row]),
+            "file": table.frame.iat[row, 0] if outcome.kind == "image" else None,
+        }
+        for row in outcome.typical(side)
+    ]
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's scalars as Python's, and null for the numbers that JSON lacks."""
+    if isinstance(value, dict):
+        return {key: _plain(each) for key, each in value.items()}
+    value = value.item() if hasattr(value, "item") else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value

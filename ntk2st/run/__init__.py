@@ -1,1 +1,0 @@
-"""What a command does once its config is composed. Not a public interface."""

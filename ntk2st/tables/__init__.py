@@ -1,8 +1,0 @@
-"""Read two samples, from files or data frames, into one typed table."""
-
-from ntk2st.tables.formats import SUFFIXES, read_table
-from ntk2st.tables.frames import is_frame, join_frames, type_rows
-from ntk2st.tables.labels import fold_label
-from ntk2st.tables.table import Table
-
-__all__ = ["SUFFIXES", "Table", "fold_label", "is_frame", "join_frames", "read_table", "type_rows"]

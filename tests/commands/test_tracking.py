@@ -1,0 +1,87 @@
+import signal
+import time
+
+import pandas as pd
+import pytest
+import wandb
+import yaml
+
+from ntk2st.cli import main
+from ntk2st.commands.workspace import make_workspace
+from tests.commands.test_resume import OPTIONS, Signal
+from tests.helpers import ROOT, SMALL, metrics, python, result, wandb_records
+
+pytestmark = pytest.mark.usefixtures("undrawn")
+
+
+def test_without_an_account_each_job_of_a_sweep_is_an_offline_run(tmp_path, monkeypatch):
+    monkeypatch.delenv("WANDB_MODE")
+    done = python("train.py", *SMALL, "logger=wandb", f"output_dir={tmp_path}", "seed=3,4", "-m")
+    assert (done.returncode, done.stderr) == (0, "")
+    for job, seed in enumerate([3, 4]):
+        folder = tmp_path / str(job)
+        (records,) = wandb_records(folder)
+        history, log = pd.DataFrame(row["item"] for row in records["history"]), metrics(folder)
+        pd.testing.assert_frame_equal(history[log.columns], log, check_exact=True)
+        config = records["run"][0]["config"]["update"]
+        assert (config["seed"], config["model"]["width"]) == (seed, 16)
+        summary = {
+            key: value for row in records["summary"] for key, value in row.get("update", {}).items()
+        }
+        assert (summary["pvalue"], summary["reject"]) == (
+            result(folder)["pvalue"],
+            result(folder)["reject"],
+        )
+        assert len(records["exit"]) == 1
+
+
+def test_a_wandb_failure_does_not_stop_training(train, monkeypatch, capsys):
+    monkeypatch.setattr(wandb, "init", lambda **_: 1 / 0)
+    assert len(metrics(train("logger=wandb"))) == 11
+    assert "W&B failed" in capsys.readouterr().err
+
+
+def test_logging_off_starts_no_run(train):
+    assert not (train("logger=none") / "wandb").exists()
+
+
+def test_a_resumed_run_keeps_its_id_and_its_newest_record_is_whole(train, monkeypatch):
+    options = (*OPTIONS, "logger=wandb", "logger.log_checkpoint=true", "logger.tags=[a,1]")
+    with monkeypatch.context() as patch:
+        patch.setattr(Signal, "at", (7, signal.SIGTERM))
+        train(*options, status=143)
+    time.sleep(1)  # W&B names a run's folder by the second.
+    folder = train(*options, "resume=true")
+    first, second = wandb_records(folder)
+    assert first["run"][0]["run_id"] == second["run"][0]["run_id"]
+    history = pd.DataFrame(row["item"] for row in second["history"])
+    pd.testing.assert_frame_equal(
+        history[metrics(folder).columns], metrics(folder), check_exact=True
+    )
+    assert second["run"][0]["tags"] == ["a", "1"]
+    assert ("artifact" in first, second["artifact"][0]["type"]) == (False, "model")
+
+
+def test_the_dashboard_and_the_sweep_config_name_what_a_run_logs(train):
+    sweep = yaml.safe_load((ROOT / "docs/wandb-sweep.yaml").read_text("utf-8"))
+    (records,) = wandb_records(
+        train(
+            "logger=wandb",
+            *(f"{key}={each['values'][0]}" for key, each in sweep["parameters"].items()),
+        )
+    )
+    history = set(records["history"][0]["item"])
+    summary = {key for row in records["summary"] for key in row.get("update", {})}
+    panels = [panel for section in make_workspace("a", "b").sections for panel in section.panels]
+    curves = {key for panel in panels if hasattr(panel, "y") for key in [panel.x, *panel.y]}
+    assert curves == {key for key in history if not key.startswith("_")} - {"step"}
+    assert set() < {key for panel in panels for key in getattr(panel, "metrics", ())} <= summary
+    assert sweep["metric"]["name"] in history
+
+
+@pytest.mark.parametrize(
+    ("project", "message"), [("alone", "ENTITY/PROJECT"), ("a/b", "wandb login")]
+)
+def test_saving_a_dashboard_needs_a_project_and_a_login(project, message, capsys):
+    assert main(["workspace", project]) == 2
+    assert message in capsys.readouterr().err

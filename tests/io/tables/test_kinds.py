@@ -1,0 +1,218 @@
+"""Each column gets one kind from both samples, whatever their spelling."""
+
+import pandas as pd
+import pytest
+
+from ntk2st.errors import InputError
+from tests.io.tables.helpers import cells
+
+
+@pytest.mark.parametrize(
+    "spelled",
+    [
+        ["1234.5", "-0.25"],
+        ["1.2345E3", "-.25"],
+        ["1,234.5", "−0.25"],
+        ["1.234,5", "-0,25"],
+        ["1 234,5", "0,25-"],
+        ["1\u202f234,5", " -0,25 "],
+        ["1'234.5", "(0.25)"],
+        ["$1,234.50", "-$0.25"],
+        ["1234,5 €", "-0,25 €"],
+        ["1234.5 kg", "-0.25 kg"],
+        ["123450%", "-25%"],
+    ],
+)
+def test_spellings_of_numbers(column, spelled):
+    assert cells(column(spelled, ["1234.5", "-0.25"])) == [1234.5, -0.25] * 2
+
+
+@pytest.mark.parametrize("word", ["", " ", "NA", "n/a", "NaN", "null", "None", "-", "?", "#DIV/0!"])
+def test_words_for_a_missing_number(column, word):
+    assert cells(column(["1", word, "2.5"])) == [1, None, 2.5]
+
+
+@pytest.mark.parametrize("pair", ["TRUE False", "yes NO", "Y n", "T F", "WAHR FALSCH"])
+def test_booleans_are_ones_and_zeros(column, pair):
+    assert cells(column([*pair.split(), ""], ["1", "0"])) == [1, 0, None, 1, 0]
+
+
+def test_times_of_day_and_spans_are_seconds(column):
+    spelled = ["10:30", "12:00:01 AM", "1:00 PM", "1 days 00:00:00.5"]
+    assert cells(column(spelled)) == [37_800, 1, 46_800, 86_400.5]
+
+
+@pytest.mark.parametrize(
+    "spelled",
+    [
+        ["2024/01/31", "2024/2/3"],
+        ["31/01/2024", "03/02/2024"],
+        ["1/31/24", "2/3/24"],
+        ["31.01.2024", "3.2.2024"],
+        ["31-JAN-24", "3 February 2024"],
+        ["Jan 31st, 2024", "Saturday, February 3, 2024"],
+        ["2024-01-31T00:00:00Z", "2024-02-03 01:30:00+01:30"],
+        ["1/31/2024 12:00 AM", "2/3/2024 0:00"],
+        ["45322", "45325"],
+    ],
+)
+def test_spellings_of_dates(column, spelled):
+    iso = ["2024-01-31", "2024-02-03"]
+    values = column([*spelled, ""], iso)
+    assert values.dtype == "datetime64[us]"
+    assert cells(values) == [*map(pd.Timestamp, iso), None, *map(pd.Timestamp, iso)]
+
+
+def test_microseconds_and_far_dates_survive(column):
+    iso = ["2024-01-31 23:59:59.000001", "9999-12-31 00:00:00"]
+    assert list(map(str, column(iso))) == iso
+
+
+def test_labels_agree_in_any_case_and_take_their_commonest_spelling(column):
+    values = column(["Zürich", "oak ", "Zürich", "Elm"], ["ZU\u0308RICH", "oak", "ash", ""])
+    assert list(values.cat.categories) == ["ash", "Elm", "oak", "Zürich"]
+    assert values.cat.codes.tolist() == [3, 2, 3, 1, 3, 2, 0, -1]
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["007", "123"],
+        ["NA", "US", "DE"],
+        ["None", "Mild", "Severe"],
+        ["1", "2", "3+", "3+"],
+        ["1.2.10", "1.3.0"],
+        ["4g", "5g"],
+    ],
+)
+def test_labels_that_resemble_something_else(column, labels):
+    assert cells(column(labels)) == labels
+
+
+def test_what_r_and_pandas_write_for_a_missing_label_agree(column):
+    assert cells(column(["oak", "NA"], ["oak", ""])) == ["oak", None] * 2
+    assert cells(column(["US", "NA"], ["US", ""])) == ["US", None] * 2
+
+
+def test_a_column_that_is_blank_in_one_sample_takes_the_others_kind(column):
+    assert cells(column(["", ""], ["oak", "elm"])) == [None, None, "oak", "elm"]
+    assert column(["", ""], ["2024-01-05"] * 2).dtype == "datetime64[us]"
+
+
+def test_a_few_words_among_few_whole_numbers_are_noted(read):
+    table = read("a\n1\n2\n2\nmany\n")
+    assert cells(table.frame["a"])[:4] == ["1", "2", "2", "many"]
+    assert "compared as labels" in table.notes[0]
+    assert "'many'" in table.notes[0]
+
+
+MANY = list(map(str, range(100, 130)))
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "message"),
+    [
+        (["1", "-inf"], None, "line 3, column 'v': '-inf' is not a finite number"),
+        (["1", "1e999"], None, "line 3, column 'v': '1e999' is not a finite number"),
+        (
+            ["1.5", "about 2", "3"],
+            None,
+            "line 3, column 'v': 'about 2' is not a number.*--ignore 'v'",
+        ),
+        ([*MANY, "<5", "<5", "<5"], None, "line 32, column 'v': '<5' is not a number"),
+        (["1", "2"], ["low", "high"], r"y\.csv, line 2, column 'v': 'low' is not a number"),
+        (["2024-01-05", "2024-02-30", "2024-01-06"], None, "line 3.*'2024-02-30' is not a date"),
+        (["2024-01-05"] * 2, ["1", "2"], r"y\.csv, line 2, column 'v': '1' is not a date"),
+        ([f"${n}" for n in MANY], [f"€{n}" for n in MANY], "'€100' has another unit than '.100'"),
+    ],
+)
+def test_faulty_cells_are_located(column, x, y, message):
+    with pytest.raises(InputError, match=message):
+        column(x, y)
+
+
+@pytest.mark.parametrize(
+    ("form", "unit"),
+    [
+        ("{} days", 86_400),
+        ("{}h 0m", 3600),
+        ("PT{}M", 60),
+        ("{}.00 kr", 1),
+        ("{},00 zł", 1),
+        ("CAD {}.00", 1),
+        ("CAD {}", 1),
+        ("Rs. {}", 1),
+        ("{}.0kg", 1),
+        ("{} mg/100ml", 1),
+        ("about {}.0 widgets", 1),
+        ("${}.0K", 1000),
+        ("€{}m", 10**6),
+    ],
+)
+def test_one_pattern_around_a_number_is_that_number(column, form, unit):
+    assert cells(column(list(map(form.format, MANY)))) == [int(n) * unit for n in MANY]
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "values"),
+    [
+        (["P0DT0H1M30S", "P1DT0H0M0S"], ["0:01:30", "1 day, 0:00:00"], [90, 86_400]),
+        (["P0DT0H1M30S", "P1DT0H0M0S"], ["90", "86400"], [90, 86_400]),
+        (["18.00.00", "10.11.12"], ["18:00:00", "10:11:12"], [64_800, 36_672]),
+        (["5 min", "2 h"], ["0:05", "2:00"], [300, 7200]),
+        (["296 days", "1 day"], ["296", "1"], [296, 1]),
+        (["$ -", "$ (1,234.50)"], ["0", "-1234.5"], [0, -1234.5]),
+        (["$950", "$5.1K", "$1.2M"], ["950", "5100", "1200000"], [950, 5100, 1_200_000]),
+        (["12.5kg", "0", "3kg"], ["12.5kg", "0kg", "3kg"], [12.5, 0, 3]),
+        (["12.5kg", "3kg"], ["12.5 kg", "3 kg"], [12.5, 3]),
+    ],
+)
+def test_quantities_agree_with_their_like(column, x, y, values):
+    assert cells(column(x, y)) == cells(column(y, x)) == values * 2
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "A{}",
+        "ID-{}",
+        "user_{}",
+        "Store {}",
+        "#{}",
+        "{}@a.org",
+        "v1.{}",
+        "{}.jpg",
+        "a.org/{}",
+        "Room {}0",
+    ],
+)
+def test_codes_stay_labels(column, form):
+    labels = list(map(form.format, MANY))
+    assert cells(column(labels)) == labels
+
+
+def test_a_few_recurring_levels_stay_labels(column):
+    assert cells(column(["36 months", "60 months"] * 3)) == ["36 months", "60 months"] * 3
+
+
+def test_a_quantity_that_must_stay_labels_is_noted(read):
+    table = read("v\n" + "".join(f"{n}.5kg\n{n}.5lb\n" for n in MANY))
+    assert "compared as labels, hiding any shift" in table.notes[0]
+
+
+@pytest.mark.parametrize(
+    "spelled",
+    [
+        "2024-03-01 15:43:20 EST",
+        "2024-03-01 15:43:20 America/New_York",
+        "Fri Mar  1 15:43:20 EST 2024",
+        "Fri, 01 Mar 2024 21:43:20 +0100 (CET)",
+        "01/Mar/2024:20:43:20 +0000",
+        "March 1, 2024 at 8:43:20 p.m.",
+        "1.3.2024 20.43.20",
+        "2024-03-01 20:43:20,000",
+        "2024-03-01 20:43:20 IST",
+    ],
+)
+def test_spellings_of_a_moment(column, spelled):
+    assert cells(column([spelled] * 2)) == [pd.Timestamp("2024-03-01 20:43:20")] * 2
