@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from ntk2st.protocol import Protocol
 from pytorch_lightning import Callback
 from torch import nn
 
@@ -15,6 +14,8 @@ from ntk2st import antisymmetric
 from ntk2st.analyses import run as runs
 from ntk2st.data import Gaussian
 from ntk2st.io.folder import RunFolder
+from ntk2st.methods import Split
+from ntk2st.methods.protocol import Protocol
 from ntk2st.networks import PairedMLP
 from ntk2st.seeding import Seed
 from ntk2st.training import Batches, fit
@@ -150,7 +151,8 @@ def test_noise_that_float64_draws_differently_is_not_passed_off_as_the_runs(trai
 )
 def test_amplified_rounding_is_excused_only_with_other_arithmetic(same_arithmetic, edit, follows):
     source, seed = Gaussian(dim=10, n_train=200), Seed(0)
-    protocol = Protocol(source, PairedMLP, partial(torch.optim.SGD, lr=0.15), 20, None)
+    method = Split.paper(PairedMLP, partial(torch.optim.SGD, lr=0.15), batch_size=20)
+    protocol = Protocol(source, method, None)
     rows, _ = source.draw(seed)
     network = protocol.network(rows, seed)
     rounded = rows.with_rows(rows.rows.float() * (1 + 3e-5))

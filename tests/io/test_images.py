@@ -78,7 +78,7 @@ def test_subfolders_are_read_once_and_what_is_skipped_is_named():
     save(X / "deep" / "er", GREY[:2], ".PNG")
     save(X / ".thumbnails", GREY[:2])
     (X / "loop").symlink_to(X.resolve())
-    (X / "notes.txt").write_text("not an image")
+    (X / "notes.txt").write_text("not an image", "utf-8")
     (Y / "empty.jpg").touch()
     (Y / "cut.png").write_bytes((Y / "000.png").read_bytes()[:70])
     table = read_images(X, Y)
@@ -97,7 +97,7 @@ def test_folders_that_were_saved_differently_are_warned_of():
 
 
 def test_too_few_images_and_nested_folders_are_refused():
-    (Y / "000.png").write_text("not an image")
+    (Y / "000.png").write_text("not an image", "utf-8")
     with pytest.raises(InputError, match=r"y has only one readable image.*damaged: 000\.png"):
         read_images(X, Y)
     with pytest.raises(InputError, match="x lies inside"):
@@ -108,7 +108,7 @@ def test_limits_are_refused_before_any_image_is_decoded(monkeypatch):
     monkeypatch.setattr(image_folders, "read_pixels", pytest.fail)
     for side in (12_300, 100_000):  # Pillow has a limit of its own, between these.
         assert side**2 > pixels.MAX_PIXELS
-        (Y / "vast.pgm").write_text(f"P5 {side} {side} 255 ")
+        (Y / "vast.pgm").write_text(f"P5 {side} {side} 255 ", "utf-8")
         with pytest.raises(InputError, match=r"vast\.pgm is over the limit of 150 megapixels"):
             read_images(X, Y)
     monkeypatch.setattr(image_folders, "MAX_IMAGES", 2)

@@ -87,8 +87,8 @@ def test_texts_that_differ_in_meaning_are_told_apart(capfd):
     for name, words in (("praise", praise), ("blame", blame)):
         lines = [f"The {thing} was {word}." for thing, word in product(things, words)]
         np.random.default_rng(0).shuffle(lines)
-        Path(name).write_text("\n".join(lines[:40]))
-        Path(f"more {name}").write_text("\n".join(lines[40:]))
+        Path(name).write_text("\n".join(lines[:40]), "utf-8")
+        Path(f"more {name}").write_text("\n".join(lines[40:]), "utf-8")
     assert record(capfd, "praise", "blame", "--text")["reject"]
     assert not record(capfd, "praise", "more praise", "--text")["reject"]
 
@@ -108,7 +108,7 @@ def test_a_text_is_cut_where_the_model_stops_reading():
 def test_a_folder_that_holds_no_model_is_refused(library, arguments, capfd):
     pytest.importorskip(library)
     Path("x").mkdir()
-    Path("x.txt").write_text("one\ntwo\n")
+    Path("x.txt").write_text("one\ntwo\n", "utf-8")
     for name in "ab":
         Image.new("L", (8, 8)).save(f"x/{name}.png")
     assert main(["test", *arguments.split(), "--encoder", "x"]) == 2

@@ -33,8 +33,8 @@ class Letters:
 @pytest.fixture(autouse=True)
 def two_files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    X.write_text("\n".join(TEXTS[:40]))
-    Y.write_text("\n".join(TEXTS[40:]))
+    X.write_text("\n".join(TEXTS[:40]), "utf-8")
+    Y.write_text("\n".join(TEXTS[40:]), "utf-8")
 
 
 @pytest.fixture
@@ -72,8 +72,8 @@ def test_too_many_texts_are_refused_before_the_model_loads(monkeypatch):
 def test_an_embedding_does_not_depend_on_the_sample_or_the_line(letters):
     before = embed_column(read_lines(X, Y), "text").features
     order = np.random.default_rng(0).permutation(np.arange(90) % 80)
-    X.write_text("\n".join(TEXTS[at] for at in order[:25]))
-    Y.write_text("\n".join(TEXTS[at] for at in order[25:]))
+    X.write_text("\n".join(TEXTS[at] for at in order[:25]), "utf-8")
+    Y.write_text("\n".join(TEXTS[at] for at in order[25:]), "utf-8")
     np.testing.assert_array_equal(embed_column(read_lines(X, Y), "text").features, before[order])
     assert list(before[:, 0]) == [1] * 40 + [0] * 40
 
@@ -97,7 +97,7 @@ def test_a_missing_extra_gives_its_install_command(monkeypatch, capsys):
 
 
 def test_the_command_quotes_typical_texts_as_text(letters, capsys):
-    Y.write_text("\n".join(f"<i>\x1b[2J{each}" for each in TEXTS[40:]))
+    Y.write_text("\n".join(f"<i>\x1b[2J{each}" for each in TEXTS[40:]), "utf-8")
     assert main(["test", "x.txt", "y.txt", "--text", "--check", "--report", "report.html"]) == 1
     assert "Most typical of y.txt:\n  <i>\\x1b[2Jawful value" in capsys.readouterr().out
     assert r"<td>&lt;i&gt;\x1b[2Jawful value" in Path("report.html").read_text("utf-8")

@@ -91,7 +91,7 @@ def kilobytes(name):
 
 network, rows = {network}, torch.randn{shape}
 ntk2st.empirical_ntk(network, rows[:2])  # Loads the libraries.
-Path("/proc/self/clear_refs").write_text("5")
+Path("/proc/self/clear_refs").write_text("5", "utf-8")
 before = kilobytes("VmRSS")
 ntk2st.empirical_ntk(network, rows, memory_budget=200e6)
 print(kilobytes("VmHWM") - before)

@@ -47,7 +47,8 @@ def save_all(folder, rows):
     frame.to_csv(folder / "x.tsv.gz", sep="\t", index=False, na_rep="NULL", encoding="utf-16")
     frame.to_csv(folder / "x.txt", sep=";", decimal=",", index=False, date_format="%d.%m.%Y %X")
     frame.to_parquet(folder / "x.parquet")
-    (folder / "x.jsonl").write_text("\n".join(json.dumps(row, default=str) for row in rows))
+    lines = (json.dumps(row, default=str) for row in rows)
+    (folder / "x.jsonl").write_text("\n".join(lines), "utf-8")
     save_book(
         folder / "x.xlsx", data=[["Title"], [], list(frame), *(list(r.values()) for r in rows)]
     )
@@ -118,7 +119,7 @@ def test_a_sheet_may_mix_stored_values_with_text(tmp_path):
     ]
     path = save_book(tmp_path / "x.xlsm", data=rows)
     text = "n,day,time,code\n1.234,2024-01-05,60,1.125\n2.5,2024-01-06,120,b\n,,86400,c"
-    (tmp_path / "y.csv").write_text(text)
+    (tmp_path / "y.csv").write_text(text, "utf-8")
     days = pd.to_datetime(["2024-01-05", "2024-01-06"])
     expected = [[1.234, days[0], 60, "1.125"], [2.5, days[1], 120, "b"], [None, None, 86400, "c"]]
     assert_both(read_table(path, tmp_path / "y.csv"), expected, rows[0][1:])
@@ -152,7 +153,7 @@ def test_parquet_loses_its_index_and_flattens_structs(tmp_path):
 @pytest.mark.parametrize("dtype", ["f4", ">f8", "g"])
 def test_an_array_takes_the_other_files_names_and_precision_hides_nothing(tmp_path, dtype):
     np.save(tmp_path / "x.npy", np.array([[0.1, np.nan], [3, 4]], dtype))
-    (tmp_path / "y.csv").write_text("a,b\n0.1,\n3,4\n")
+    (tmp_path / "y.csv").write_text("a,b\n0.1,\n3,4\n", "utf-8")
     assert_both(read_table(tmp_path / "x.npy", tmp_path / "y.csv"), [[0.1, None], [3, 4]], "ab")
 
 
@@ -162,7 +163,7 @@ def test_an_array_of_images_is_kept_as_features(tmp_path):
     table = read_table(path, path)
     np.testing.assert_array_equal(table.features, np.concatenate([images, images]), strict=True)
     assert (table.n_x, table.n_y) == (2, 2)
-    (tmp_path / "y.csv").write_text(CLEAN)
+    (tmp_path / "y.csv").write_text(CLEAN, "utf-8")
     with pytest.raises(InputError, match=r"shape \(3, 4\) in .* but \(2,\)"):
         read_table(path, tmp_path / "y.csv")
 
@@ -205,7 +206,7 @@ def test_odd_paths(tmp_path, monkeypatch, name):
     [("gone.csv", "does not exist"), (".", "is a folder"), ("x.doc", "unknown type")],
 )
 def test_unusable_paths_are_refused(tmp_path, name, message):
-    (tmp_path / "x.doc").write_text(CLEAN)
+    (tmp_path / "x.doc").write_text(CLEAN, "utf-8")
     with pytest.raises(InputError, match=message):
         read_table(tmp_path / name, tmp_path / name)
 

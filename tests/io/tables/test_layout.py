@@ -37,8 +37,8 @@ SURROUNDED = {
 @pytest.mark.parametrize("unit", ["line", "row"])
 def test_what_surrounds_the_data_is_left_out_and_noted(tmp_path, text, note, unit):
     path, clean = tmp_path / "x.csv", tmp_path / "y.csv"
-    path.write_text(text)
-    clean.write_text(CLEAN)
+    path.write_text(text, "utf-8")
+    clean.write_text(CLEAN, "utf-8")
     if unit == "row":
         path = save_book(tmp_path / "x.xlsx", data=csv.reader(text.splitlines()))
     table = read_table(path, clean)

@@ -152,7 +152,7 @@ def test_arrow_tables_with_other_names_match_by_position_with_a_note():
 
 def test_a_structured_array_in_a_file_matches_by_name(tmp_path):
     np.save(tmp_path / "x.npy", np.array([(b"oak", 1), (b"elm", 2)], [("b", "S3"), ("a", ">i4")]))
-    (tmp_path / "y.csv").write_text("a,b\n1,oak\n2,elm\n")
+    (tmp_path / "y.csv").write_text("a,b\n1,oak\n2,elm\n", "utf-8")
     assert_both(read_table(tmp_path / "x.npy", tmp_path / "y.csv"), [["oak", 1], ["elm", 2]], "ba")
 
 
@@ -207,6 +207,6 @@ def test_long_whole_numbers_beside_floats_are_rounded_alike():
 
 
 def test_new_rows_lose_the_same_offset(tmp_path):
-    (path := tmp_path / "x.csv").write_text(f"v,n\n{BIG + 1},1\n{BIG + 2},1\n,1\n")
+    (path := tmp_path / "x.csv").write_text(f"v,n\n{BIG + 1},1\n{BIG + 2},1\n,1\n", "utf-8")
     encoded = Files(x=str(path), y=str(path)).columns.of_new({"v": [BIG + 5], "n": [1]})
     assert encoded.tolist() == [[5, 0, 1]]

@@ -37,7 +37,7 @@ def test_report_refuses_what_it_cannot_read(train, tmp_path, capsys):
     folder = train()
     newer = json.dumps(result(folder) | {"format_version": 99})
     for text, message in [(newer, "upgrade ntk2st"), (newer[:50], "cannot read")]:
-        (folder / "result.json").write_text(text)
+        (folder / "result.json").write_text(text, "utf-8")
         assert main(["report", str(folder)]) == 2
         assert message in capsys.readouterr().err
     assert main(["report", str(tmp_path / "nowhere")]) == 2

@@ -51,7 +51,7 @@ def in_chromium(folder):
         def log_request(self, *_):
             asked.append(self.path)
 
-    (folder / "index.html").write_text(f'<link rel="icon" href="data:,">{VIEWER}')
+    (folder / "index.html").write_text(f'<link rel="icon" href="data:,">{VIEWER}', "utf-8")
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         command = [
