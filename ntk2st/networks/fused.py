@@ -14,8 +14,22 @@ from ntk2st.networks.paired import PairedMLP
 
 _MIN_ROWS = 1024
 _MIN_PRODUCTS = 1 << 20
-# The operator behind torch.compile's own linear layers. Builds without oneDNN lack it.
-_AVAILABLE = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
+@cache
+def is_available() -> bool:
+    """Whether this torch has the operator, and it gives what a plain layer does.
+
+    It is the one behind torch.compile's own linear layers, but private, so a release may drop or
+    change it. Plain products then take its place. `benchmarks/shortcuts.py` measures its gain.
+    """
+    weight = torch.arange(-6.0, 6, dtype=torch.float32, device="cpu").view(3, 4)
+    bias = weight[:, 1].clone()
+    try:
+        found = torch.ops.mkldnn._linear_pointwise(weight, weight, bias, "relu", [], "")
+    except (AttributeError, RuntimeError, TypeError):
+        return False
+    return bool(found.equal(((weight[:, None] * weight).sum(2) + bias).relu()))
 
 
 @cache
@@ -38,7 +52,7 @@ def inner_products(first: Tensor, second: Tensor) -> Tensor:
 
 
 def _suits(rows: Tensor) -> bool:
-    return _AVAILABLE and rows.is_cpu and rows.dtype == torch.float32
+    return rows.is_cpu and rows.dtype == torch.float32 and is_available()
 
 
 def is_paired_relu(network: nn.Module) -> TypeGuard[PairedMLP]:

@@ -11,8 +11,8 @@ from torch.optim.adam import adam
 class Adam:
     """The state of `torch.optim.Adam`, handed to the function behind it.
 
-    That class imports torch's compiler, which takes longer than most tests, and costs a tenth more
-    a step on so small a network; `benchmarks/shortcuts.py` measures both.
+    That class imports torch's compiler, which takes longer than most tests do;
+    `benchmarks/shortcuts.py` measures that.
     """
 
     def __init__(self, parameters: Iterable[Tensor], lr: float) -> None:

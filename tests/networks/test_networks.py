@@ -64,7 +64,7 @@ def test_paired_network_is_initialised_as_in_the_paper():
     assert not paper.b.any()
 
 
-@pytest.mark.skipif(not fused._AVAILABLE, reason="this torch has no oneDNN")
+@pytest.mark.skipif(not fused.is_available(), reason="this torch has no oneDNN")
 @pytest.mark.parametrize("depth", [1, 3])
 def test_fused_scores_are_the_networks(depth):
     network, rows = PairedMLP([2, 3], 10, depth), torch.randn(3000, 2, 3)
@@ -82,3 +82,13 @@ def test_a_blind_score_does_not_depend_on_position():
 
     rows, order = torch.randint(3, (40, 2)).float(), torch.randperm(40)
     assert score_blind(Positional(), rows[order]).equal(score_blind(Positional(), rows)[order])
+
+
+@pytest.mark.parametrize("operator", [None, lambda rows, *_: torch.zeros(3, 3)])
+def test_a_missing_or_changed_private_operator_is_done_without(operator, monkeypatch):
+    monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", operator, raising=False)
+    monkeypatch.setattr(fused, "is_available", fused.is_available.__wrapped__)
+    network, rows = PairedMLP([20], zero_output=False), torch.randn(2000, 20)
+    assert not fused.is_available()
+    torch.testing.assert_close(score(network, rows), network(rows))
+    torch.testing.assert_close(fused.inner_products(rows, rows[:99]), rows @ rows[:99].T)
