@@ -42,6 +42,7 @@ class Backlog:
         self.capacity = self.sharers * min(_MAX_STEPS, max(1, _MAX_WEIGHTS // size)) if size else 1
         self.trainer, self.parameters = trainer, parameters if self.capacity > 1 else []
         self.entries: list[_Entry] = []
+        self._latest: tuple[int, dict[str, float]] = (-1, {})
 
     def add(self, row: dict[str, float], later: Sequence[Measure]) -> None:
         """Log ``row`` for the current step, with what ``later`` finds for the current weights."""
@@ -61,10 +62,14 @@ class Backlog:
             torch.distributed.all_gather_object(shares, shares[0])
         if self.trainer.is_global_zero:
             for index, entry in enumerate(entries):
+                row = entry.row | shares[index % self.sharers][index]
+                self._latest = entry.step, self.row_of(entry.step) | row
                 for logger in self.trainer.loggers:
-                    logger.log_metrics(
-                        entry.row | shares[index % self.sharers][index], step=entry.step
-                    )
+                    logger.log_metrics(row, step=entry.step)
+
+    def row_of(self, step: int) -> dict[str, float]:
+        """On the first process, all that was logged for a step, if it is the latest."""
+        return self._latest[1] if self._latest[0] == step else {}
 
     def _measure(self, entries: list[_Entry]) -> None:
         live = [parameter.data for parameter in self.parameters]

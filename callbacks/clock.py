@@ -1,6 +1,7 @@
 """Training time."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -18,6 +19,8 @@ class Clock(Observer):
     A step's rate is that of the first parameter group as the optimiser applies it, and 0 if the
     optimiser does not, as when ``16-mixed`` finds an overflow.
     """
+
+    safe_keys: Sequence[str] = ("step", "time")
 
     def __init__(self, every_n_steps: int = 1) -> None:
         super().__init__(every_n_steps)

@@ -32,6 +32,7 @@ class TwoSampleStatistics(Observer):
     """
 
     reads_only_weights = True
+    safe_keys, test_keys = ("loss", "stat/train", "stat/pop"), ("stat/test",)
 
     @isolated()
     def __init__(

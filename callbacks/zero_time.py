@@ -21,6 +21,8 @@ class ZeroTimePrediction(Clock):
         every_n_steps: How often to log.
     """
 
+    safe_keys, test_keys = (), ("theory/zero_time",)
+
     def __init__(self, landmarks: int = 1536, modes: int = 1000, every_n_steps: int = 1) -> None:
         super().__init__(every_n_steps)
         check_integer("landmarks", landmarks, 2, 8192)

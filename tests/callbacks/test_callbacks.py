@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint
 from pytorch_lightning.loggers import CSVLogger
 from pytorch_lightning.plugins import MixedPrecision
 from torch import nn
@@ -52,7 +53,8 @@ def fit(folder, callbacks, module=None, data=None, **options):
     torch.manual_seed(0)
     module, logger = module or Mine(), CSVLogger(folder)
     options = {"max_epochs": 2, "limit_val_batches": 0, "accelerator": "cpu"} | options
-    trainer = Trainer(callbacks=callbacks, logger=logger, enable_checkpointing=False, **options)
+    options.setdefault("enable_checkpointing", False)
+    trainer = Trainer(callbacks=callbacks, logger=logger, **options)
     trainer.fit(module, data or loader())
     return module, pd.read_csv(logger.experiment.metrics_file_path) if callbacks else None
 
@@ -142,3 +144,64 @@ def test_kernel_inside_a_hook_equals_the_one_outside(stage):
 def test_a_callback_without_rows_says_so(callback, tmp_path):
     with pytest.raises(ValueError, match="needs rows"):
         fit(tmp_path, [callback()])
+
+
+@pytest.mark.parametrize("every_n_steps", [1, 100])
+@pytest.mark.parametrize("key", ["stat/test", "ntk/drift_rel"])
+def test_a_checkpoint_sees_the_value_of_its_own_step(tmp_path, key, every_n_steps):
+    def run(callbacks, **options):
+        torch.manual_seed(0)
+        module = TwoSampleModule(PairedMLP([3], 8))
+        module.training_step = lambda batch: (module(batch[0]).flatten() - batch[1]).square().mean()
+        return fit(tmp_path, callbacks, module, **options)[1]
+
+    saver = ModelCheckpoint(tmp_path, "{step}", key, save_top_k=-1, every_n_train_steps=3)
+    run([saver, *watchers(every_n_steps=every_n_steps)], enable_checkpointing=True)
+    log = run(watchers())
+    assert {path: score.item() for path, score in saver.best_k_models.items()} == pytest.approx(
+        {str(tmp_path / f"step={step}.ckpt"): log[key][step] for step in (3, 6)}, rel=1e-12
+    )
+
+
+def test_early_stopping_after_validation_sees_the_current_step(tmp_path):
+    stop = EarlyStopping("stat/train", mode="max", stopping_threshold=-9)
+    module = Mine()
+    module.val_dataloader = loader
+    options = {"limit_val_batches": 1, "val_check_interval": 3}
+    log = fit(tmp_path, [stop, *watchers(every_n_steps=100)], module, **options)[1]
+    assert log.step.unique().tolist() == [0, 3]
+    expected = (module.eval()(X).mean() - module(Y).mean()).item()
+    assert module.trainer.callback_metrics["stat/train"].item() == pytest.approx(expected, rel=1e-4)
+
+
+class Doubled(TwoSampleStatistics):
+    def measure(self):
+        return {"twice": 2 * super().measure()["stat/test"]}
+
+
+@pytest.mark.parametrize("key", ["stat/test", "ntk/drift_op", "twice"])
+def test_stopping_by_the_test_rows_is_refused(tmp_path, key):
+    with pytest.raises(ValueError, match=f"cannot use {key}.*stat/pop"):
+        fit(tmp_path, [EarlyStopping(key), *watchers(), Doubled(test=(X, Y))])
+
+
+def test_a_lenient_stop_is_warned_and_never_shown_the_test_rows(tmp_path):
+    stop = EarlyStopping("stat/test", strict=False, stopping_threshold=9)
+    with pytest.warns(UserWarning, match="void the p-value"):
+        assert fit(tmp_path, [stop, *watchers()])[1].step.max() == 8
+
+
+def test_the_drift_on_other_rows_may_stop_training(tmp_path):
+    stop = EarlyStopping("ntk/drift_rel", mode="max", stopping_threshold=0)
+    assert fit(tmp_path, [stop, watchers()[0], NTKDrift(X[5:])])[1].step.max() == 4
+
+
+def test_a_value_that_the_module_logs_is_not_replaced(tmp_path):
+    class Logging(Mine):
+        def training_step(self, batch):
+            self.log("loss", 7.0)
+            return super().training_step(batch)
+
+    stop = EarlyStopping("loss")
+    fit(tmp_path, [stop, *watchers()], Logging())
+    assert stop.best_score == 7

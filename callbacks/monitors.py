@@ -1,0 +1,56 @@
+"""Who reads ``trainer.callback_metrics``, when, and whether that can change the trained network."""
+
+from dataclasses import dataclass
+
+from pytorch_lightning import Trainer
+from pytorch_lightning.callbacks import Checkpoint, EarlyStopping, ModelCheckpoint
+
+SET_ROWS_ASIDE = "for files, data.n_train and data.n_test set rows aside for it"
+
+
+@dataclass(frozen=True)
+class Monitor:
+    """One reader of a logged value. Each may read after an epoch, and after validation.
+
+    Attributes:
+        reader: What a message calls it.
+        key: The value that it reads.
+        steers: Whether training depends on the value. Saving the best checkpoint changes nothing.
+        period: It also reads after every so many steps, unless this is 0.
+        strict: Whether it fails without the value.
+    """
+
+    reader: str
+    key: str
+    steers: bool = True
+    period: int = 0
+    strict: bool = True
+
+    @property
+    def peeking(self) -> str:
+        """Why it may not steer by a value of the test rows."""
+        return (
+            f"{self.reader} cannot use {self.key}: it is computed from the test rows, so choosing "
+            f"by it would void the p-value. Use stat/pop; {SET_ROWS_ASIDE}"
+        )
+
+
+def monitors_of(trainer: Trainer) -> list[Monitor]:
+    """The trainer's plateau schedulers, and its callbacks that have a ``monitor``."""
+    found = [
+        Monitor("the scheduler", each.monitor, True, int(each.interval == "step"), each.strict)
+        for each in trainer.lr_scheduler_configs
+        if each.reduce_on_plateau and each.monitor
+    ]
+    for callback in trainer.callbacks:  # type: ignore[attr-defined]
+        name, key = type(callback).__name__, getattr(callback, "monitor", None)
+        if not isinstance(key, str):
+            continue
+        if isinstance(callback, ModelCheckpoint):
+            period = 1 if callback._train_time_interval else callback._every_n_train_steps
+            found.append(Monitor(name, key, steers=False, period=period, strict=False))
+        elif isinstance(callback, EarlyStopping):
+            found.append(Monitor(name, key, strict=callback.strict))
+        else:
+            found.append(Monitor(name, key, not isinstance(callback, Checkpoint), period=1))
+    return found
