@@ -6,6 +6,8 @@ import torch
 from hypothesis import settings
 
 from ntk2st.cli import main
+from tests.harness import warm
+from tests.harness.configs import remember_configs
 from tests.helpers import SMALL
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
@@ -29,6 +31,13 @@ def isolated_environment(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def harness():
+    with pytest.MonkeyPatch.context() as patch, warm.SESSION:
+        remember_configs(patch)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
@@ -39,6 +48,13 @@ def undrawn(request, monkeypatch):
     """Build a report's figures without rendering them, which takes half of a small run."""
     if not request.node.get_closest_marker("drawn"):
         monkeypatch.setattr("ntk2st.report.page._embedded", lambda figure: "")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "train" in getattr(item, "fixturenames", ()):
+            item.add_marker("slow")
 
 
 def pytest_collection_finish():

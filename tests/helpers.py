@@ -8,6 +8,8 @@ from pathlib import Path
 import pandas as pd
 import torch
 
+from tests.harness import warm
+
 ROOT = Path(__file__).parent.parent
 QUIET = ("logger=none", "theory=none", "trainer.accelerator=cpu")
 # Two epochs of five steps, the last batch of each a short one.
@@ -34,18 +36,24 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def python(*arguments, cwd=ROOT, **options):
-    command = [sys.executable, *map(str, arguments)]
+def python(*arguments, cwd=ROOT, executable=sys.executable, **options):
+    """Run a new interpreter. With Lightning that takes seconds, so prefer `warm_python`."""
+    command = [executable, *map(str, arguments)]
     options |= {"capture_output": True, "encoding": "utf-8", "stdin": subprocess.DEVNULL}
     return subprocess.run(command, cwd=cwd, timeout=300, **options)
+
+
+def warm_python(*arguments, **options):
+    """Run a process that has imported the libraries already, though not ntk2st."""
+    return python(*arguments, executable=warm.executable(), **options)
 
 
 def wandb_records(folder):
     """Each offline run under a folder, as its records by kind."""
     runs = []
     for path in sorted(folder.glob("wandb/offline-run-*/run-*.wandb")):
-        records = {}
-        for line in python("-m", "wandb", "leet", "inspect", "--json", path).stdout.splitlines():
+        records, shown = {}, warm_python("-m", "wandb", "leet", "inspect", "--json", path)
+        for line in shown.stdout.splitlines():
             record = json.loads(line)
             records.setdefault(record["type"], []).append(record.get(record["type"]))
         runs.append(records)

@@ -5,6 +5,8 @@ import pytest
 
 from tests.helpers import SMALL, metrics, result, wandb_records
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 BASE = (
     "logger=none",
     "trainer.accelerator=cpu",
@@ -19,6 +21,7 @@ def found(folder, name):
     return record["values"] | record["tables"] if not record["skipped"] else record["skipped"]
 
 
+@pytest.mark.drawn
 def test_linear_example_is_exact(train):
     folder = train("experiment=kcc_linear", "trainer.precision=64-true", base=BASE)
     step = found(folder, "one_step")
@@ -28,6 +31,7 @@ def test_linear_example_is_exact(train):
     )
 
 
+@pytest.mark.drawn
 def test_a_lazy_run_follows_the_theory(train):
     folder = train(
         "experiment=kcc_lazy",
@@ -93,6 +97,7 @@ def test_a_posteriori_bound_holds_for_any_training(train, options):
             assert curves[f"{part}_gap"][-1] < curves[f"{part}_drift_bound"][-1] < 0.01
 
 
+@pytest.mark.drawn
 def test_a_posteriori_bound_is_zero_for_a_linear_model(train):
     folder = train("model=linear", "theory=a_posteriori", "batch_size=null", base=BASE)
     values = found(folder, "a_posteriori")
@@ -103,6 +108,7 @@ def test_a_posteriori_bound_is_zero_for_a_linear_model(train):
     )
 
 
+@pytest.mark.drawn
 def test_population_dynamics_of_a_linear_model_are_the_zero_time_ones(train):
     folder = train(
         "data=mean",
@@ -125,6 +131,7 @@ def test_a_finite_source_is_its_own_population(train):
     assert np.diff(found(folder, "dynamics")["curves"]["population"]).min() > 0
 
 
+@pytest.mark.drawn
 def test_drift_falls_with_width_only_in_ntk_parametrisation(train):
     folder = train(
         "experiment=kcc_widths", "model.width=8", "theory.widths.widths=[32,128,512]", base=BASE
@@ -159,7 +166,14 @@ def test_findings_and_figures_reach_wandb(train):
     assert len(records["history"]) == 11
 
 
-@pytest.mark.parametrize("option", ["optimizer=adam", "loss=logistic", "model.zero_output=false"])
+@pytest.mark.parametrize(
+    "option",
+    [
+        pytest.param("optimizer=adam", marks=pytest.mark.drawn),
+        "loss=logistic",
+        "model.zero_output=false",
+    ],
+)
 def test_no_bound_is_claimed_for_training_that_the_theory_does_not_describe(option, train):
     folder = train("theory=[bounds,a_posteriori]", "model=fc", "batch_size=null", option)
     assert all(found(folder, "bounds")["bounds"]["vacuous"])

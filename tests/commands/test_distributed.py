@@ -13,7 +13,17 @@ from ntk2st import load_network
 from ntk2st.cli import main
 from ntk2st.data import Mixture
 from ntk2st.seeding import Seed
-from tests.helpers import ROOT, SMALL, last_checkpoint, metrics, python, result, wandb_records
+from tests.harness import warm
+from tests.helpers import (
+    ROOT,
+    SMALL,
+    last_checkpoint,
+    metrics,
+    python,
+    result,
+    wandb_records,
+    warm_python,
+)
 from tests.power.test_study import BASE
 
 pytestmark = pytest.mark.usefixtures("undrawn")
@@ -47,7 +57,7 @@ def assert_same_run(folder, single):
 
 def test_two_and_three_processes_equal_one(train, uneven, tmp_path):
     single = train(base=uneven)
-    done = python(
+    done = warm_python(
         "-m", "ntk2st", "train", *uneven, "logger=wandb", "trainer.devices=2,3", "-m", cwd=tmp_path
     )
     assert (done.returncode, done.stderr, done.stdout.count("p-value")) == (0, "", 2)
@@ -64,7 +74,7 @@ def test_two_torchrun_nodes_equal_one_process(train, uneven, tmp_path):
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     torchrun = [
-        sys.executable,
+        warm.executable(),
         "-m",
         "torch.distributed.run",
         "--nnodes=2",
@@ -86,7 +96,7 @@ def test_two_torchrun_nodes_equal_one_process(train, uneven, tmp_path):
 
 
 def test_divergence_stops_every_process_with_one_message(tmp_path):
-    done = python(
+    done = warm_python(
         "train.py", *SMALL, "trainer.devices=2", "optimizer.lr=50", f"output_dir={tmp_path}"
     )
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
@@ -95,7 +105,7 @@ def test_divergence_stops_every_process_with_one_message(tmp_path):
 
 def test_a_sharded_study_has_the_single_processs_table(tmp_path):
     study = [*BASE, "power.widths=[4,8]", "power.level=true", "power.replicates=41"]
-    done = python(
+    done = warm_python(
         "-m", "ntk2st", "power", *study, "trainer.devices=2", f"output_dir={tmp_path / 'two'}"
     )
     assert (done.returncode, done.stderr) == (0, "")
@@ -107,6 +117,7 @@ def test_a_sharded_study_has_the_single_processs_table(tmp_path):
 
 def test_submitit_runs_a_sweep_and_the_slurm_config_composes(tmp_path, train):
     local = ("hydra/launcher=submitit_local", "hydra.launcher.timeout_min=5", "-m")
+    # Cold, since submitit names a job by its process number.
     done = python("train.py", *SMALL, *local, f"output_dir={tmp_path / 'sweep'}")
     assert done.returncode == 0, done.stderr
     assert result(tmp_path / "sweep/0") == result(train())

@@ -14,9 +14,13 @@ import pandas as pd
 import pytest
 
 from ntk2st.cli import main
+from tests.harness import warm
 from tests.helpers import ROOT, SMALL, metrics, result
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds processes through /proc")
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="finds processes through /proc"),
+    pytest.mark.usefixtures("undrawn"),
+]
 RUN = (
     *SMALL,
     "trainer.max_epochs=40",
@@ -35,9 +39,10 @@ def unbroken(tmp_path_factory):
 
 
 @contextmanager
-def started(folder, step, *overrides):
+def started(folder, step, *overrides, cold=False):
     """A run that has got at least to this step."""
-    command = [sys.executable, ROOT / "train.py", *RUN, f"output_dir={folder}", *overrides]
+    python = sys.executable if cold else warm.executable()
+    command = [python, ROOT / "train.py", *RUN, f"output_dir={folder}", *overrides]
     environment = os.environ | {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
     with subprocess.Popen(
         command, env=environment, stderr=subprocess.PIPE, encoding="utf-8", start_new_session=True
@@ -76,9 +81,10 @@ def test_a_killed_run_resumes_to_the_unbroken_curves(devices, kill, unbroken, tm
     assert result(tmp_path)["pvalue"] == result(unbroken)["pvalue"]
 
 
+@pytest.mark.drawn
 def test_a_live_run_has_a_report_bars_a_second_job_and_ends_if_a_rank_dies(tmp_path, capsys):
     long = ("trainer.max_epochs=100000", "resume=true")
-    with started(tmp_path, 10, "trainer.devices=2", *long) as process:
+    with started(tmp_path, 10, "trainer.devices=2", *long, cold=True) as process:
         assert main(["report", str(tmp_path)]) == 0
         assert "still going" in (tmp_path / "report.html").read_text("utf-8")
         assert main(["train", *RUN, f"output_dir={tmp_path}", *long]) == 2

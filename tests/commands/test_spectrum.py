@@ -14,6 +14,8 @@ from tests import oracles
 from tests.data.test_images import GREY, IDX_NAME, batches, binary_batch, idx_bytes, write
 from tests.helpers import ROOT, contents, python
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 SMALL = ("logger=none", "spectrum.runs=2", "spectrum.n_images=12", "spectrum.top=8")
 
 
@@ -76,6 +78,7 @@ def test_eigenvalues_beyond_the_rank_are_zero():
     ("experiment", "title", "count"),
     [("lenet5", "LeNet-5 on MNIST", 12), ("softplus", "softplus network on CIFAR-10", 10)],
 )
+@pytest.mark.drawn
 def test_the_papers_experiments_say_what_they_used(
     spectrum, tmp_path, capsys, experiment, title, count
 ):

@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 from ntk2st.cli import main
-from tests.helpers import ROOT, SMALL, python, result, wandb_records
+from tests.helpers import ROOT, SMALL, result, wandb_records, warm_python
 
 pytestmark = pytest.mark.usefixtures("undrawn")
 
@@ -12,7 +12,7 @@ pytestmark = pytest.mark.usefixtures("undrawn")
 @pytest.mark.drawn
 def test_parallel_jobs_are_runs_of_one_group_and_get_one_report(tmp_path):
     launcher = ("hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "-m", "logger=wandb")
-    done = python(
+    done = warm_python(
         "train.py", *SMALL, *launcher, "model.width=4,8", "seed=0,1", f"output_dir={tmp_path}"
     )
     assert (done.returncode, done.stderr) == (0, "")
@@ -32,9 +32,15 @@ def test_a_diverged_job_does_not_stop_the_sweep(train):
     assert table["no verdict"].tolist() == [1, 0]
 
 
-@pytest.mark.parametrize(
-    "path", sorted(ROOT.glob("conf/experiment/ablate_*.yaml")), ids=lambda p: p.stem
-)
+# Those that change the method are studies, and are run in tests/power/test_methods.py.
+ABLATIONS = [
+    path
+    for path in sorted(ROOT.glob("conf/experiment/ablate_*.yaml"))
+    if path.stem not in ("ablate_method", "ablate_parts")
+]
+
+
+@pytest.mark.parametrize("path", ABLATIONS, ids=lambda path: path.stem)
 def test_each_setting_of_an_ablation_trains_differently(path, train):
     base = [option for option in SMALL if "width" not in option]
     table = pd.read_csv(

@@ -9,14 +9,16 @@ import yaml
 from ntk2st.cli import main
 from ntk2st.commands.workspace import make_workspace
 from tests.commands.test_resume import OPTIONS, Signal
-from tests.helpers import ROOT, SMALL, metrics, python, result, wandb_records
+from tests.helpers import ROOT, SMALL, metrics, result, wandb_records, warm_python
 
 pytestmark = pytest.mark.usefixtures("undrawn")
 
 
 def test_without_an_account_each_job_of_a_sweep_is_an_offline_run(tmp_path, monkeypatch):
     monkeypatch.delenv("WANDB_MODE")
-    done = python("train.py", *SMALL, "logger=wandb", f"output_dir={tmp_path}", "seed=3,4", "-m")
+    done = warm_python(
+        "train.py", *SMALL, "logger=wandb", f"output_dir={tmp_path}", "seed=3,4", "-m"
+    )
     assert (done.returncode, done.stderr) == (0, "")
     for job, seed in enumerate([3, 4]):
         folder = tmp_path / str(job)
