@@ -7,6 +7,7 @@ defaults:
   - method: split
   - model: mlp
   - optimizer: sgd
+  - scheduler: none
   - callbacks: none
   - theory: none
   - trainer: default
@@ -14,6 +15,8 @@ defaults:
   - experiment: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
+
+objective: power  # what a sweeper is given: the mean over the cells, at the last epoch
 
 power:
   replicates: 1000

@@ -6,6 +6,7 @@ defaults:
   - method: split
   - model: mlp
   - optimizer: sgd
+  - scheduler: none
   - callbacks: default
   - theory: default
   - trainer: default
@@ -15,6 +16,7 @@ defaults:
   - override hydra/hydra_logging: none
 
 replicate: 0  # which independent repetition under this seed
+objective: stat/pop  # the logged value, at the last step, that a sweeper is given
 
 checkpoint:
   keep: 3  # the newest ones; null keeps all

@@ -64,8 +64,10 @@ def _test(argv: list[str]) -> int:
 
 def _dispatch(argv: list[str]) -> None:
     if argv and argv[0] in _HYDRA_COMMANDS:
+        from ntk2st.commands.config import search_working_directory
         from ntk2st.commands.launch import launch
 
+        search_working_directory()
         launch(argv[0], argv[1:])
         return
     arguments = _parser().parse_args(argv)
@@ -74,8 +76,10 @@ def _dispatch(argv: list[str]) -> None:
 
         print(save_workspace(arguments.project))
     else:
+        from ntk2st.commands.config import search_working_directory
         from ntk2st.report import write_report
 
+        search_working_directory()  # An analysis of the user's draws its own panels.
         write_report(arguments.folder)
         print(arguments.folder / "report.html")
 

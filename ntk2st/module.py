@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from typing import Any
 
 import torch
 from pytorch_lightning import LightningDataModule, LightningModule
@@ -33,6 +34,7 @@ class TwoSampleModule(LightningModule):
         seed: Fixes the network's own noise, such as dropout, step by step.
         replicate: Which independent repetition under that seed this is.
         loss: Replaces the squared loss.
+        scheduler: Makes, from the optimiser, a scheduler or Lightning's dict that describes one.
     """
 
     def __init__(
@@ -42,9 +44,10 @@ class TwoSampleModule(LightningModule):
         seed: int = 0,
         replicate: int = 0,
         loss: stats.Loss = stats.loss,
+        scheduler: Callable[[torch.optim.Optimizer], Any] | None = None,
     ) -> None:
         super().__init__()
-        self.loss = loss
+        self.loss, self.make_scheduler = loss, scheduler
         self.network, self.make_optimizer, self.seed = network, optimizer, Seed(seed, replicate)
         self._noisy = not is_plain(network)
 
@@ -63,8 +66,27 @@ class TwoSampleModule(LightningModule):
         check_stable(whole.item(), self.global_step)
         return loss
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return self.make_optimizer(self.parameters())
+    def configure_optimizers(self) -> Any:
+        optimizer = self.make_optimizer(self.parameters())
+        if self.make_scheduler is None:
+            return optimizer
+        return {"optimizer": optimizer, "lr_scheduler": self.make_scheduler(optimizer)}
+
+    def on_train_epoch_end(self) -> None:
+        # Lightning steps a plateau after the epoch's checkpoint, so a resumed run would miss it.
+        for each in self._plateaus():
+            if (self.current_epoch + 1) % each.frequency == 0:
+                value = self.trainer.callback_metrics.get(each.monitor)
+                if value is not None:
+                    each.scheduler.step(value)
+
+    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
+        if not any(each.scheduler is scheduler for each in self._plateaus()):
+            super().lr_scheduler_step(scheduler, metric)
+
+    def _plateaus(self) -> list[Any]:
+        configs = self.trainer.lr_scheduler_configs
+        return [each for each in configs if each.reduce_on_plateau and each.interval == "epoch"]
 
 
 class TwoSampleData(LightningDataModule):

@@ -30,7 +30,7 @@ class AtomicIO(TorchCheckpointIO):
     ) -> None:
         content = io.BytesIO()
         torch.save(checkpoint, content)
-        Path(path).parent.mkdir(exist_ok=True)
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
         with replacing(Path(path)) as scratch:
             scratch.write_bytes(content.getbuffer())
 
@@ -89,15 +89,20 @@ class Checkpoints(Checkpoint):
         self._saved_step = -1
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
-        step, signal = trainer.global_step, self.stop.received(trainer)
-        if (
-            signal
-            or trainer.is_last_batch
-            or (self.every_n_steps and step % self.every_n_steps == 0)
-        ):
+        if not trainer.is_last_batch:
+            due = self.every_n_steps and trainer.global_step % self.every_n_steps == 0
+            self._save_or_stop(trainer, bool(due))
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # Only now have early stopping and a plateau schedule seen the epoch.
+        self._save_or_stop(trainer, due=True)
+
+    def _save_or_stop(self, trainer: Trainer, due: bool) -> None:
+        signal = self.stop.received(trainer)
+        if signal or due:
             self._save(trainer)
         if signal:
-            raise InterruptedRun(signal, f"at step {step:,}")
+            raise InterruptedRun(signal, f"at step {trainer.global_step:,}")
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._save(trainer)
@@ -105,9 +110,21 @@ class Checkpoints(Checkpoint):
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        checkpoint |= CHECKPOINT.stamped(self.extras)
+        checkpoint |= CHECKPOINT.stamped(self.extras | {"stopped_early": trainer.should_stop})
         if trainer.is_global_zero:
             self.logger.flush()  # Lightning calls this hook last, so the observers have logged.
+
+    def on_load_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        trainer.should_stop = checkpoint.get("stopped_early", False)
+        loop = checkpoint["loops"]["fit_loop"]
+        epochs, batches = loop["epoch_progress"], loop["epoch_loop.batch_progress"]
+        if batches["is_last_batch"] and epochs["total"]["processed"] == epochs["total"]["started"]:
+            # Lightning would end that epoch again, for schedules and early stopping to count twice.
+            for counts in epochs.values():
+                counts["completed"] = counts["processed"]
+            batches |= {"current": dict.fromkeys(batches["current"], 0), "is_last_batch": False}
 
     def _save(self, trainer: Trainer) -> None:
         if self._saved_step == trainer.global_step:

@@ -1,28 +1,20 @@
 """The processes of one job, whether started here, by ``torchrun`` or by SLURM."""
 
-import json
-import logging
 import os
 import re
-import subprocess
-import sys
-import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
-from unittest import mock
 
 import torch
 import torch.distributed as distributed
-from filelock import FileLock
 
 from ntk2st.commands.config import Config, config_errors
 from ntk2st.commands.progress import quiet_lightning
 from ntk2st.commands.restart import sweep_folder
-from ntk2st.commands.worker import JOB_VARIABLE
+from ntk2st.commands.worker import Workers, environment
 from ntk2st.errors import InputError, LostProcess, check_choice, check_integer
 
 T = TypeVar("T")
@@ -109,78 +101,45 @@ def joined(config: Config) -> Iterator[Cluster]:
     from lightning_fabric import Fabric
 
     threads = torch.get_num_threads()
-    # The launcher leaves its ranks in the environment, where a sweep's next job would find them.
-    with mock.patch.dict(os.environ), quiet_lightning(), _lifeline() as lifeline, _told(config):
+    workers = Workers(LostProcess(sweep_folder() or Path(config["output_dir"])))
+    with environment(), quiet_lightning(), closing(workers):
         with config_errors("trainer"):
             sizes = {key: trainer[key] for key in ("devices", "num_nodes")}
             fabric = Fabric(accelerator=accelerator(trainer), **sizes)
         try:
-            _launch(fabric, config, lifeline)
-            yield Cluster(fabric.device, fabric.global_rank, fabric.world_size)
+            try:
+                _launch(fabric, config, workers)
+                yield Cluster(fabric.device, fabric.global_rank, fabric.world_size)
+            finally:
+                if distributed.is_initialized():
+                    distributed.destroy_process_group()
+                torch.set_num_threads(threads)
         except RuntimeError as error:
             if isinstance(error, distributed.DistError) or _LOST.search(str(error)):
-                raise LostProcess from None
+                workers.wait()
+                raise workers.failure() from None
             raise
-        finally:
-            _leave(getattr(fabric.strategy.launcher, "procs", []))
-            torch.set_num_threads(threads)
+        workers.wait()
 
 
-@contextmanager
-def _lifeline() -> Iterator[str]:
-    """A file that is locked while this process lives, for those that it starts to watch."""
-    descriptor, name = tempfile.mkstemp(prefix="ntk2st-", suffix=".lock")
-    os.close(descriptor)
-    try:
-        with FileLock(name):
-            yield name
-    finally:
-        with suppress(OSError):
-            Path(name).unlink()
+def _launch(fabric: Any, config: Config, workers: Workers) -> None:
+    """Start this node's other processes, unless ``torchrun`` or SLURM has, and join them.
 
-
-@contextmanager
-def _told(config: Config) -> Iterator[None]:
-    """If Lightning notices a death first, it logs a line and kills the job. Give it our line."""
-    lost = LostProcess(sweep_folder() or Path(config["output_dir"]))
-    logger = logging.getLogger("lightning_fabric.strategies.launchers.subprocess_script")
-
-    def reword(record: logging.LogRecord) -> bool:
-        record.msg, record.args = f"ntk2st: {lost}", ()
-        return True
-
-    logger.setLevel(logging.INFO)
-    logger.addFilter(reword)
-    try:
-        yield
-    finally:
-        logger.removeFilter(reword)
-
-
-def _launch(fabric: Any, config: Config, lifeline: str) -> None:
-    """Lightning starts further processes by repeating the command; have it repeat the worker's.
-
-    They then get this one job's resolved config, and do not replay a sweep or its timestamps.
+    Lightning would start them by repeating the command, sweep and all. Where it finds
+    ``LOCAL_RANK`` set, it takes them as started.
     """
-    os.environ[JOB_VARIABLE] = json.dumps({"config": config, "lifeline": lifeline})
-    os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)
-    with (
-        mock.patch.object(sys, "argv", ["ntk2st"]),
-        mock.patch("__main__.__spec__", find_spec("ntk2st.commands.worker"), create=True),
-        mock.patch("hydra.core.hydra_config.HydraConfig.initialized", lambda: False),
-    ):
-        try:
-            fabric.launch()
-        except ValueError as error:  # The launcher's process count is not the config's.
-            raise InputError(f"bad trainer config: {error}") from None
-
-
-def _leave(children: list[subprocess.Popen[bytes]]) -> None:
-    """End the processes that this one started. Whatever they had to save is saved by now."""
-    while children:
-        # Taken off the list that Lightning watches, since it answers a death by killing this one.
-        child = children.pop()
-        child.kill()
-        child.wait()
-    if distributed.is_initialized():
-        distributed.destroy_process_group()
+    cluster = getattr(fabric.strategy, "cluster_environment", None)
+    if cluster and not cluster.creates_processes_externally:
+        os.environ.update(
+            MASTER_ADDR=cluster.main_address,
+            MASTER_PORT=str(cluster.main_port),
+            NODE_RANK=str(cluster.node_rank()),
+            LOCAL_RANK="0",
+        )
+        for local_rank in range(1, fabric.strategy.num_processes):
+            workers.start(config, local_rank)
+    try:
+        fabric.launch()
+    except ValueError as error:  # The launcher's process count is not the config's.
+        raise InputError(f"bad trainer config: {error}") from None
+    workers.connected = True

@@ -1,11 +1,16 @@
 """Make objects from the sections of a resolved config."""
 
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from pkgutil import resolve_name
+from pathlib import Path
 from typing import Any
 
+from hydra.errors import InstantiationException
+from hydra.utils import instantiate
+
+from ntk2st.commands.overrides import escaped
 from ntk2st.errors import InputError, lack_of_memory
 
 Config = dict[str, Any]
@@ -24,27 +29,59 @@ def config_errors(section: str) -> Iterator[None]:
         raise InputError(f"bad {section} config: {' '.join(str(error).split())}") from None
 
 
-def factory(section: Config) -> partial[Any]:
-    """The section's ``_target_`` with its other keys bound as arguments.
-
-    This is Hydra's convention, applied to plain values: Hydra's own ``instantiate`` resolves
-    strings a second time, and so would read a ``${`` in a file name as an interpolation.
-    """
-    arguments = {key: resolve(value) for key, value in section.items()}
-    arguments.pop("_partial_", None)
-    return partial(resolve_name(arguments.pop("_target_")), **arguments)
+def search_working_directory() -> None:
+    """Let a ``_target_`` name a module there. It comes last, so that it hides no library."""
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)
 
 
 def resolve(value: Any) -> Any:
-    """The value, with every nested section that has a ``_target_`` built."""
-    if isinstance(value, list):
-        return [resolve(item) for item in value]
-    if isinstance(value, dict) and "_target_" in value:
-        return factory(value) if value.get("_partial_") else factory(value)()
-    return value
+    """The value, with every section that has a ``_target_`` built by Hydra.
+
+    Targets get plain lists and dicts, unless a section's ``_convert_`` says otherwise.
+    """
+    if not isinstance(value, dict | list):
+        return value
+    search_working_directory()
+    try:
+        return instantiate({"value": _settled(value)}, _convert_="all")["value"]
+    except InstantiationException as error:  # The target's own error says more.
+        raise error.__cause__ or error from None
+
+
+def factory(section: Config) -> partial[Any]:
+    """The section's ``_target_`` with its other keys bound as arguments."""
+    if "_target_" not in section:
+        raise ValueError("it has no _target_")
+    return resolve(section | {"_partial_": True})
 
 
 def build(config: Config, name: str, **extra: Any) -> Any:
     """The object that ``config[name]`` describes."""
     with config_errors(name):
         return factory(config[name])(**extra)
+
+
+def builder(config: Config, name: str) -> Callable[..., Any]:
+    """`build` for many calls. Hydra takes milliseconds, more than a small network does."""
+    if any(isinstance(value, dict | list) for value in config[name].values()):
+        return partial(build, config, name)  # No two objects may share what is nested.
+    with config_errors(name):
+        bound = factory(config[name])
+
+    def make(**extra: Any) -> Any:
+        with config_errors(name):
+            return bound(**extra)
+
+    return make
+
+
+def _settled(value: Any, key: object = None) -> Any:
+    """Keep a ``${`` as text: the value is resolved, and ``instantiate`` resolves it twice more."""
+    if isinstance(value, dict):
+        return {name: _settled(item, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_settled(item) for item in value]
+    if isinstance(value, str):
+        return value.replace(":", ".") if key == "_target_" else escaped(escaped(value))
+    return value

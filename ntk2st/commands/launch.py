@@ -1,19 +1,19 @@
 """Compose a command's config with Hydra, and hand it on as plain values."""
 
 import argparse
-import os
 import re
 import shlex
 import sys
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from copy import deepcopy
 from importlib import import_module
 from pathlib import Path
 from typing import Any, cast
-from unittest import mock
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote
 from hydra.errors import HydraException, OverrideParseException
 from hydra.experimental.callback import Callback
@@ -22,9 +22,10 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import GrammarParseError, OmegaConfBaseException
 from yaml import YAMLError
 
-from ntk2st.commands.overrides import as_text, literal
+from ntk2st.commands.overrides import as_text, escaped, literal
 from ntk2st.commands.restart import earlier_folders, note_fresh_start
 from ntk2st.commands.signals import interruptible
+from ntk2st.commands.worker import environment
 from ntk2st.errors import InputError, InterruptedRun, LostProcess
 from ntk2st.storage import reading, writing
 from ntk2st.terminal import forgiving_streams, note
@@ -45,9 +46,9 @@ def launch(command: str, arguments: list[str]) -> None:
     rest = [as_text(argument, may_sweep) for argument in arguments if argument not in sweep]
 
     @hydra.main("pkg://ntk2st.conf", command, version_base="1.3")
-    def task(config: DictConfig) -> None:
+    def task(config: DictConfig) -> float | None:
         try:
-            _run(command, config)
+            return _run(command, config)
         except Exception as error:
             # In a sweep the other jobs go on, and Hydra names the one that failed.
             if HydraConfig.get().mode == RunMode.MULTIRUN:
@@ -57,11 +58,8 @@ def launch(command: str, arguments: list[str]) -> None:
     with (
         # A launcher ends its workers on an exception, but not if a signal kills this process.
         interruptible(),
-        mock.patch.object(sys, "argv", [sys.argv[0], *sweep, *rest]),
-        # Errors come here, to get one line and exit status 2.
-        mock.patch.dict(os.environ, HYDRA_FULL_ERROR="1"),
-        # Python 3.14 checks help strings in a way that Hydra 1.3's lazy ones fail.
-        mock.patch.object(argparse.ArgumentParser, "_check_help", lambda *_: None, create=True),
+        _command_line([*sweep, *rest]),
+        environment(HYDRA_FULL_ERROR="1"),  # Errors come here, to get one line and exit status 2.
     ):
         try:
             _past_hydra(task)
@@ -77,6 +75,22 @@ def launch(command: str, arguments: list[str]) -> None:
             raise
         while _SWEEPS:
             _report_sweep(_SWEEPS.pop(), command)
+
+
+@contextmanager
+def _command_line(arguments: list[str]) -> Iterator[None]:
+    """Give this process the arguments that Hydra is to read, as it takes them in no other way."""
+    typed, sys.argv = sys.argv, [sys.argv[0], *arguments]
+    # The one patch: Python 3.14 checks help strings in a way that Hydra 1.3's lazy ones fail.
+    parser: Any = argparse.ArgumentParser
+    if check := getattr(parser, "_check_help", None):
+        parser._check_help = lambda *_: None
+    try:
+        yield
+    finally:
+        sys.argv = typed
+        if check:
+            parser._check_help = check
 
 
 def _past_hydra(task: Callable[[], None]) -> None:
@@ -99,29 +113,64 @@ def _report_sweep(folder: Path, command: str) -> None:
         print(f"\nThe sweep's report is {folder / 'report.html'}")
 
 
-def _run(command: str, config: DictConfig) -> None:
+def _run(command: str, config: DictConfig) -> float | None:
+    """Run one job, and return its objective."""
+    hydra_config = HydraConfig.get()
+    sweeping = hydra_config.mode == RunMode.MULTIRUN
     try:
+        if config.output_dir in (None, ""):
+            raise InputError("output_dir must name a folder")
+        folder = Path(hydra_config.runtime.output_dir if sweeping else str(config.output_dir))
+        folder, config = folder.expanduser(), deepcopy(config)
+        config.output_dir = escaped(str(folder))  # To other keys too, it is this job's folder.
+        _keep_loggers_apart(config)
         plain = cast(
             dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
         )
     except OmegaConfBaseException as error:
         raise InputError(_explain(error)) from None
-    hydra_config = HydraConfig.get()
-    if plain["output_dir"] in (None, ""):
-        raise InputError("output_dir must name a folder")
-    plain["output_dir"] = str(Path(str(plain["output_dir"])).expanduser())
-    if hydra_config.mode == RunMode.MULTIRUN:
-        plain["output_dir"] = hydra_config.runtime.output_dir
-        if "group" in plain["logger"] and not plain["logger"]["group"]:
-            plain["logger"]["group"] = "-".join(Path(plain["output_dir"]).parts[-3:-1])
-    folder = Path(plain["output_dir"])
+    if sweeping and "group" in plain["logger"] and not plain["logger"]["group"]:
+        plain["logger"]["group"] = "-".join(folder.parts[-3:-1])
     try:
         # A launcher runs this in a process of its own, which the command's guards do not reach.
         with forgiving_streams(), writing(folder):
-            import_module(f"ntk2st.commands.{command}").main({"command": command, **plain})
+            job = import_module(f"ntk2st.commands.{command}")
+            objective: float | None = job.main({"command": command, **plain})
     except (InterruptedRun, LostProcess) as error:
         error.folder = folder
         raise
+    if sweeping and objective is None and "BasicSweeper" not in hydra_config.sweeper._target_:
+        raise InputError(
+            f"the sweeper needs an objective, and {folder} has none. It takes the paper's recipe "
+            "with stat/pop (for files, data.n_train and data.n_test set rows aside for it), "
+            "or ntk2st power"
+        )
+    return objective
+
+
+def _keep_loggers_apart(config: DictConfig) -> None:
+    """Put each file of ``logger=[a,b]`` that has a ``_target_`` at its top under its own name.
+
+    Hydra merges the files of a list, so that their keys would overwrite each other.
+    """
+    name, overrides = HydraConfig.get().job.config_name, list(HydraConfig.get().overrides.task)
+    lists = [each for each in overrides if each.startswith("logger=[")]
+    if not lists or "_target_" not in config.logger:
+        return
+    chosen: Any = OverridesParser.create().parse_override(lists[-1]).value()
+    files = {each: hydra.compose(name, [f"logger={each}"]).logger for each in chosen}
+    plain = [each for each in files if "_target_" in files[each]]
+    if len(files) == 1:
+        return
+    rest = [each for each in files if each not in plain]
+    moved = [f"logger=[{','.join(rest or ['none'])}]"]
+    moved += [f"+logger@logger.{each}={each}" for each in plain]
+    for override in overrides:
+        if found := re.match(r"([+~]*)logger\.(([^.=]+).*)", override, re.DOTALL):
+            # A key belongs to the first file that has it, and W&B's keys stay where they were.
+            owner = next((each for each in (*rest, *plain) if found[3] in files[each]), None)
+            moved.append(f"{found[1]}logger.{owner}.{found[2]}" if owner in plain else override)
+    config.logger = OmegaConf.to_container(hydra.compose(name, moved).logger)
 
 
 class GuardSweep(Callback):

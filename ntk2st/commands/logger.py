@@ -10,7 +10,7 @@ from typing import Any
 
 from pytorch_lightning.loggers import Logger
 
-from ntk2st.commands.history import History
+from ntk2st.commands.resuming import History
 from ntk2st.commands.tracking import Tracker
 from ntk2st.storage import write_text, writing
 
@@ -74,6 +74,7 @@ class RunLogger(Logger):
             written = self._read()
             self.columns += new
             if late:  # A callback added to the step of the last checkpoint.
+                self.tracker.log(rows[0])
                 written[-1] |= rows.pop(0)
             self._rewrite(written)
         self._written_step = rows[-1]["step"] if rows else self._written_step
@@ -81,6 +82,7 @@ class RunLogger(Logger):
             csv.DictWriter(file, self.columns, lineterminator="\n").writerows(rows)
         for row in rows:
             self.tracker.log(row)
+        self.tracker.others.save()
         self._flushed = time.monotonic()
 
     def _read(self) -> list[dict[str, str]]:

@@ -1,14 +1,15 @@
 """The method that a config describes, and the keys that it has no use for."""
 
 from collections.abc import Iterator
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
-from ntk2st.commands.config import Config, build, config_errors, factory
+from ntk2st.commands.config import Config, build, builder, config_errors, factory
 from ntk2st.commands.resuming import default_config
 from ntk2st.errors import InputError, check_between
 from ntk2st.io.folder import flatten
@@ -16,6 +17,7 @@ from ntk2st.methods import Method, Split
 from ntk2st.methods.base import as_method
 from ntk2st.power.api import RELEASED_METHODS
 from ntk2st.terminal import note
+from ntk2st.training.schedule import Schedule
 
 PAPER = {"_target_": "ntk2st.methods.Split.paper"}
 # What only the paper's recipe reads. Of the trainer, any method takes the device.
@@ -74,6 +76,29 @@ def from_file(path: Path) -> Method:
         return from_section(section)
 
 
+def make_schedule(config: Config) -> Schedule | None:
+    """That of the group ``scheduler``, tried once so that a bad option fails before training."""
+    section = dict(config.get("scheduler") or {})
+    if not section:
+        return None
+    timing = {key: section.pop(key) for key in ("interval", "monitor") if key in section}
+    with config_errors("scheduler"):
+        schedule = Schedule(factory(section), **timing)
+        trial = schedule.scheduler(
+            factory(config["optimizer"])([nn.Parameter(torch.zeros(1))]), 9, 1
+        )
+    if not isinstance(trial, LRScheduler):
+        raise InputError(f"scheduler._target_ must make a scheduler of torch's, got {trial!r}")
+    if not isinstance(trial, ReduceLROnPlateau):
+        if schedule.monitor:
+            raise InputError("scheduler.monitor is for ReduceLROnPlateau alone; leave it out")
+        return schedule
+    if schedule.interval != "epoch":
+        raise InputError("ReduceLROnPlateau takes scheduler.interval=epoch")
+    usual = "loss" if trial.mode == "min" else "stat/pop"
+    return replace(schedule, monitor=schedule.monitor or usual)
+
+
 def _paper(config: Config) -> Split:
     if extra := config["method"].keys() - PAPER.keys():
         raise InputError(
@@ -86,7 +111,7 @@ def _paper(config: Config) -> Split:
         optimizer([nn.Parameter(torch.zeros(1))])  # A bad option fails now, not in training.
     options = {key: config[key] for key in ("batch_size", "loss", "kernel")}
     # The trainer or the study counts the epochs, and may stop within one.
-    return Split.paper(partial(build, config, "model"), optimizer, **options)
+    return Split.paper(builder(config, "model"), optimizer, **options)
 
 
 def _unused(config: Config) -> Iterator[str]:

@@ -59,8 +59,12 @@ def _name(value: str) -> str:
 
 def literal(text: str, quote: Quote = Quote.single) -> str:
     """The value that Hydra reads as exactly this text."""
-    escaped = re.sub(r"(\\*)\$\{", lambda match: match[1] * 2 + r"\${", text)
-    return QuotedString(escaped, quote).with_quotes()
+    return QuotedString(escaped(text), quote).with_quotes()
+
+
+def escaped(text: str) -> str:
+    """The string that OmegaConf resolves to exactly this text."""
+    return re.sub(r"(\\*)\$\{", lambda match: match[1] * 2 + r"\${", text)
 
 
 def _split(value: str, item: str) -> list[str]:

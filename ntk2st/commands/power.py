@@ -10,16 +10,18 @@ import torch
 from ntk2st.commands.cluster import Cluster, joined, weight_dtype
 from ntk2st.commands.config import Config
 from ntk2st.commands.memory import check_network, check_rows
+from ntk2st.commands.method import make_schedule
 from ntk2st.commands.progress import progress_bar
 from ntk2st.commands.setup import fingerprint, make_protocol, make_tracker, open_folder
 from ntk2st.commands.signals import on_stop_signal
-from ntk2st.errors import InputError, InterruptedRun, check_between
+from ntk2st.errors import InputError, InterruptedRun, check_between, check_choice
 from ntk2st.io.folder import RunFolder
 from ntk2st.power.api import make_study
 from ntk2st.power.grid import AXES
 from ntk2st.power.replicates import Hardware
 from ntk2st.power.store import save_chunk, saved_jobs
 from ntk2st.power.study import Job, Study
+from ntk2st.power.table import at_last_epoch
 from ntk2st.report import write_report
 from ntk2st.report.power import read_study, summary_tables
 from ntk2st.storage import as_csv, write_text
@@ -36,8 +38,9 @@ _UNSUPPORTED = {
 }
 
 
-def main(config: Config) -> None:
-    """Run the replicates that the folder lacks, and summarise them all."""
+def main(config: Config) -> float | None:
+    """Run the replicates that the folder lacks, summarise them all, and return the power."""
+    check_choice("objective", config["objective"], ("power", None))
     tracker = make_tracker(config)
     failure: Exception | None = None
     with joined(config) as cluster, ExitStack() as held:
@@ -68,7 +71,7 @@ def main(config: Config) -> None:
             if cluster.is_first:
                 folder.report.unlink(missing_ok=True)
                 try:
-                    tracker.table("power", _write_table(folder).to_dict("list"))
+                    tracker.result_table("power", _write_table(folder).to_dict("list"))
                     tracker.show(write_report(folder.path))
                 except Exception as error:  # The replicates are saved, so their table is printed.
                     failure = error
@@ -80,6 +83,9 @@ def main(config: Config) -> None:
         print(f"folder  {folder.path}")
     if failure:
         raise failure
+    if not (cluster.is_first and config["objective"]):
+        return None
+    return float(at_last_epoch(read_study(folder).table)["power"].mean())
 
 
 def _work(study: Study, jobs: list[Job], folder: RunFolder, cluster: Cluster) -> None:
@@ -132,12 +138,20 @@ def _study(config: Config, device: torch.device) -> Study:
             raise InputError(f"a study does not take trainer.{key}; power.epochs says when to test")
     if "mixed" in str(trainer["precision"]):
         raise InputError("a study takes trainer.precision=32-true or 64-true")
+    protocol, schedule = make_protocol(config), make_schedule(config)
+    if schedule and schedule.monitor:
+        raise InputError(
+            "a study logs nothing for ReduceLROnPlateau to monitor; choose another scheduler, "
+            "or sweep ntk2st train over replicate"
+        )
     return make_study(
-        make_protocol(config),
+        protocol,
         _grid(options),
         trainer["max_epochs"] if options["epochs"] is None else options["epochs"],
         config["model"].get("width"),
         seed=config["seed"],
+        schedule=schedule,
+        run_epochs=max(0, trainer["max_epochs"] or 0),
         hardware=Hardware(device, weight_dtype(trainer)),
         **{key: options[key] for key in ("replicates", "level", "memory_budget", "chunk")},
     )

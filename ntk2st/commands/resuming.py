@@ -1,9 +1,13 @@
-"""Whether a folder holds the job that a config describes."""
+"""Whether a folder holds the job that a config describes, and how much of it is sound."""
 
+import csv
 import inspect
+from collections.abc import Collection
 from contextlib import nullcontext, suppress
+from dataclasses import dataclass
+from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, cast
+from typing import Any, Self, cast
 
 from hydra import compose, initialize_config_module
 from hydra.core.global_hydra import GlobalHydra
@@ -15,7 +19,7 @@ from ntk2st.io.folder import flatten
 # Keys that say where and how a job executes, or what is made of it afterwards.
 _FREE = (
     *("output_dir", "resume", "logger.", "checkpoint.", "theory.", "images.download"),
-    "found.warnings",
+    *("found.warnings", "objective"),
     *("images.folder", "power.memory_budget", "power.chunk", "trainer.accelerator"),
     *("trainer.devices", "trainer.num_nodes", "trainer.strategy", "trainer.enable_progress_bar"),
 )
@@ -55,3 +59,47 @@ def default_config(command: str, trainer: Config | None = None) -> Config:
     OmegaConf.set_struct(defaults, False)
     defaults.merge_with({"trainer": trainer or {}, "output_dir": ""})
     return cast(Config, OmegaConf.to_container(defaults, resolve=True))
+
+
+@dataclass(frozen=True)
+class History:
+    """The rows of ``metrics.csv`` as written, up to the first that is cut short or damaged."""
+
+    columns: list[str]
+    rows: list[dict[str, str]]
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """A missing file, or one with no header, has no rows."""
+        text = path.read_text(encoding="utf-8-sig", errors="replace") if path.exists() else ""
+        lines = csv.reader(text.split("\n")[:-1])  # A killed run may leave half a line.
+        columns: list[str] = []
+        rows: list[dict[str, str]] = []
+        timed: set[int] = set()
+        with suppress(csv.Error, KeyError, ValueError):
+            columns = next(lines, [])
+            for cells in lines:
+                row = dict(zip(columns, cells, strict=True))
+                numbers = {key: float(cell) for key, cell in row.items() if cell}
+                step = int(row["step"])
+                if row["time"] and step in timed:
+                    break
+                timed |= {step} if "time" in numbers else set()
+                rows.append(row)
+        return cls(columns, rows)
+
+    @property
+    def last_step(self) -> int:
+        return max((int(row["step"]) for row in self.rows), default=0)
+
+    def first_missing(self, step: int, periods: Collection[int], final: bool) -> int | None:
+        """The first step up to ``step`` that should have a row and has none.
+
+        Args:
+            step: How far the run had come.
+            periods: A row is due at every multiple of each.
+            final: Whether the run ended there, since the last step always has a row.
+        """
+        due = {each for period in periods for each in range(0, step + 1, period)}
+        due |= {step} if final else set()
+        return min(due - {int(row["step"]) for row in self.rows}, default=None)

@@ -6,6 +6,7 @@ from pathlib import Path
 from ntk2st.commands.cluster import weight_dtype
 from ntk2st.commands.config import Config, build, config_errors
 from ntk2st.commands.method import make_method
+from ntk2st.commands.mirrors import LightningLoggers, sections_of
 from ntk2st.commands.restart import earlier_folders, note_fresh_start, sweep_folder
 from ntk2st.commands.resuming import first_change
 from ntk2st.commands.tracking import Tracker
@@ -78,6 +79,7 @@ def _unfinished_like(config: Config) -> Path | None:
 
 
 def make_tracker(config: Config) -> Tracker:
-    """The W&B run that ``config`` asks for, not yet started."""
+    """The loggers that ``config`` asks for, not yet started."""
     with config_errors("logger"):
-        return Tracker(**config["logger"])
+        wandb, others = sections_of(config["logger"])
+        return Tracker(**wandb, others=LightningLoggers(others))

@@ -86,7 +86,7 @@ def _complete(config: Config, folder: RunFolder, images: Images, spectra: list[n
                 spectra.append(leading_eigenvalues(network, rows, config["spectrum"]["top"]))
                 write_text(folder.path / FILE, as_csv(as_table(spectra)))
                 bar.update()
-        tracker.table("spectrum", as_table(spectra).to_dict("list"))
+        tracker.result_table("spectrum", as_table(spectra).to_dict("list"))
         tracker.show(write_report(folder.path))
 
 

@@ -1,4 +1,4 @@
-"""Mirror a run to Weights & Biases."""
+"""Mirror a run to Weights & Biases, and to the other loggers of its config."""
 
 import os
 import re
@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ntk2st.commands.mirrors import LightningLoggers
 from ntk2st.errors import check_choice
 from ntk2st.storage import write_text, writing
 from ntk2st.terminal import note
@@ -24,6 +25,7 @@ class Tracker:
         mode: ``"online"``, ``"offline"`` or ``"disabled"``. If None: ``WANDB_MODE``, else online
             for a user who is logged in, else offline. It never prompts.
         log_checkpoint: Upload the last checkpoint as an artifact.
+        others: They get the config, the rows and the numbers of the summary too.
     """
 
     project: str | None = None
@@ -33,6 +35,7 @@ class Tracker:
     tags: list[str] = field(default_factory=list)
     mode: str | None = None
     log_checkpoint: bool = False
+    others: LightningLoggers = field(default_factory=lambda: LightningLoggers({}))
 
     def __post_init__(self) -> None:
         check_choice("logger.mode", self.mode, ("online", "offline", "disabled", None))
@@ -52,7 +55,8 @@ class Tracker:
                 with self._forgiving():
                     self._record.parent.mkdir(exist_ok=True)
                     write_text(self._record, run.id)
-            yield
+            with self.others.running(config):
+                yield
             status = 0
         finally:
             if run is not None:
@@ -62,6 +66,7 @@ class Tracker:
 
     def log(self, row: Mapping[str, Any]) -> None:
         """Add a row to the history, unless a resumed run already has that step."""
+        self.others.log({key: row[key] for key in row if key != "step"}, row["step"])
         if self._run is not None and row["step"] >= self._next_step:
             with self._forgiving():
                 self._run.log(dict(row), step=row["step"], commit=True)
@@ -69,6 +74,7 @@ class Tracker:
 
     def summarise(self, values: Mapping[str, Any]) -> None:
         """Set entries of the summary."""
+        self.others.summarise(values)
         if self._run is not None:
             with self._forgiving():
                 self._run.summary.update(dict(values))
@@ -81,6 +87,12 @@ class Tracker:
             with self._forgiving():
                 rows = [list(row) for row in zip(*columns.values(), strict=True)]
                 self._run.summary[key] = wandb.Table(columns=list(columns), data=rows)
+
+    def result_table(self, key: str, columns: Mapping[str, list[Any]]) -> None:
+        """The `table` of a job that has no history. Other loggers get its rows as their steps."""
+        self.table(key, columns)
+        for index, row in enumerate(zip(*columns.values(), strict=True)):
+            self.others.log({f"{key}/{a}": b for a, b in zip(columns, row, strict=True)}, index)
 
     def show(self, page: "Page") -> None:
         """Put a report's figures in the summary."""

@@ -6,8 +6,8 @@ from dataclasses import replace
 from ntk2st.commands.analyse import make_analyses, pending
 from ntk2st.commands.cluster import accelerator, joined
 from ntk2st.commands.config import Config
-from ntk2st.commands.history import History
 from ntk2st.commands.memory import check_rows
+from ntk2st.commands.resuming import History
 from ntk2st.commands.setup import (
     fingerprint,
     make_protocol,
@@ -25,24 +25,36 @@ from ntk2st.report import write_report
 from ntk2st.result import summary_of
 from ntk2st.seeding import Seed
 
+_USUAL = (None, "stat/pop")
 
-def main(config: Config) -> None:
-    """Train, test, analyse and report, or do whichever of these a resumed run still lacks."""
+
+def main(config: Config) -> float | None:
+    """Train, test, analyse and report, or do whichever of these a resumed run still lacks.
+
+    Returns:
+        The last value of ``objective``, if the run logs it.
+    """
     protocol, analyses, tracker = make_protocol(config), make_analyses(config), make_tracker(config)
     check_rows(protocol.source, config)
     config["found"] = fingerprint(protocol)
     if not protocol.is_plain:
+        if config["objective"] not in _USUAL:
+            raise InputError(
+                f"method {protocol.method.name!r} has only a verdict, and choosing by that would "
+                "void the p-value; to optimise it, sweep ntk2st power"
+            )
         _test_once(config, protocol, tracker)
-        return
+        return None
     with joined(config) as cluster:
         folder = cluster.from_first(lambda: open_folder(config))
         tested = cluster.from_first(folder.read_result) is not None
         if tested and not cluster.is_first:
-            return
+            return None
         try:
             if tested:
                 _check_metrics(config, folder)
-            if not tested or pending(config, folder):
+            # Building the job is what checks an objective.
+            if not tested or pending(config, folder) or config["objective"] not in _USUAL:
                 # Lightning takes seconds to import, which a refusal should not wait for.
                 from ntk2st.commands.training_job import TrainingJob
 
@@ -61,6 +73,9 @@ def main(config: Config) -> None:
         finally:  # Whatever fails after the test costs no verdict.
             if cluster.is_first and (result := folder.read_result()):
                 print(f"{result}\n  folder     {folder.path}", flush=True)
+    rows = History.read(folder.metrics).rows if cluster.is_first else []
+    values = [row[config["objective"]] for row in rows if row.get(config["objective"])]
+    return float(values[-1]) if values else None
 
 
 def _test_once(config: Config, protocol: Protocol, tracker: Tracker) -> None:

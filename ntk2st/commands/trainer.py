@@ -1,10 +1,14 @@
 """Assemble the Lightning Trainer of a run."""
 
+from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint
 
 from ntk2st.callbacks.clock import Clock
+from ntk2st.callbacks.monitors import SET_ROWS_ASIDE, Monitor
+from ntk2st.callbacks.observer import observers_of
 from ntk2st.commands.checkpoints import AtomicIO, Checkpoints, StopSignal
 from ntk2st.commands.cluster import accelerator
 from ntk2st.commands.config import Config, config_errors, resolve
@@ -12,6 +16,9 @@ from ntk2st.commands.logger import RunLogger
 from ntk2st.commands.progress import progress_bar
 from ntk2st.errors import InputError, check_choice, check_integer
 from ntk2st.io.folder import RunFolder
+from ntk2st.terminal import note
+
+_OF_THE_VERDICT = ("pvalue", "statistic", "reject")
 
 
 def make_trainer(
@@ -24,7 +31,8 @@ def make_trainer(
         _count_in_steps(options, per_epoch)
         options["accelerator"] = accelerator(options)
     with config_errors("callbacks"):
-        chosen = [resolve(section) for section in config["callbacks"].values() if section]
+        sections = config["callbacks"].items()
+        chosen = [_callback(name, section, folder) for name, section in sections if section]
     stop = StopSignal()
     callbacks = [stop, Clock(options["log_every_n_steps"]), *chosen]
     if options.pop("enable_progress_bar"):
@@ -42,6 +50,58 @@ def make_trainer(
             enable_progress_bar=False,
             use_distributed_sampler=False,
         )
+
+
+def _callback(name: str, section: Config, folder: RunFolder) -> Callback:
+    callback = resolve(section)
+    if not isinstance(callback, Callback):
+        raise InputError(f"callbacks.{name} needs a _target_ that makes a Lightning callback")
+    if isinstance(callback, ModelCheckpoint):  # Its files must not pass for the run's own.
+        own = folder.checkpoint(0).parent.resolve()
+        callback.dirpath = callback.dirpath or str(own / name)
+        if Path(callback.dirpath) == own and (callback.filename or "").startswith("step-"):
+            raise InputError(f"callbacks.{name}.filename is like the run's own; choose another")
+    return callback
+
+
+def check_monitors(
+    trainer: Trainer, monitors: list[Monitor], objective: object, population: object
+) -> None:
+    """Before anything is written, refuse a value that the run lacks or may not be steered by."""
+    observers = observers_of(trainer)
+    if objective not in (None, "stat/pop"):
+        goal = Monitor("the objective", str(objective))
+        if goal.key in _OF_THE_VERDICT:
+            raise InputError(goal.peeking)
+        if not any(each.logs(goal.key) for each in observers):
+            raise InputError(f"objective={objective} is among no callback's safe_keys")
+        monitors = [*monitors, goal]
+    # A user's callback may log anything.
+    callbacks = trainer.callbacks  # type: ignore[attr-defined]
+    all_known = all(
+        isinstance(each, EarlyStopping | ModelCheckpoint)
+        or type(each).__module__.startswith("ntk2st.")
+        for each in callbacks
+    )
+    for monitor in monitors:
+        key = monitor.key
+        if monitor.steers and (key in _OF_THE_VERDICT or any(o.peeks(key) for o in observers)):
+            fault = monitor.peeking
+        elif key == "stat/pop" and population is None:
+            fault = f"{monitor.reader} needs stat/pop, and no rows are left over; {SET_ROWS_ASIDE}"
+        elif (
+            all_known
+            and (monitor.steers or key != "epoch")
+            and not any(each.logs(key) for each in observers)
+        ):
+            keys = ", ".join(key for each in observers for key in each.safe_keys)
+            fault = f"{monitor.reader} monitors {key}, which no callback logs; use one of {keys}"
+        else:
+            continue
+        if monitor.strict:
+            raise InputError(fault)
+        if trainer.is_global_zero:
+            note(fault)
 
 
 def _check(options: Config) -> None:

@@ -8,23 +8,26 @@ from functools import cache
 from pathlib import Path
 
 from pytorch_lightning.utilities.exceptions import SIGTERMException
+from torch.optim import Optimizer
 
 from ntk2st import stats
 from ntk2st.analyses.run import Run
 from ntk2st.callbacks import ZeroTimePrediction
 from ntk2st.callbacks.clock import rates_of
+from ntk2st.callbacks.monitors import Monitor, monitors_of
 from ntk2st.callbacks.observer import observers_of
 from ntk2st.commands.analyse import Analysis, adopt_analyses, analyse
 from ntk2st.commands.cluster import Cluster, accelerator, weight_dtype
 from ntk2st.commands.config import Config, config_errors
-from ntk2st.commands.history import History
 from ntk2st.commands.loading import checkpoint_extras, read_checkpoint
 from ntk2st.commands.logger import RunLogger
 from ntk2st.commands.memory import check_network
+from ntk2st.commands.method import make_schedule
 from ntk2st.commands.progress import quiet_lightning
+from ntk2st.commands.resuming import History
 from ntk2st.commands.setup import source_warnings
 from ntk2st.commands.tracking import Tracker
-from ntk2st.commands.trainer import make_trainer
+from ntk2st.commands.trainer import check_monitors, make_trainer
 from ntk2st.errors import InputError, InterruptedRun
 from ntk2st.io.folder import RunFolder
 from ntk2st.methods.protocol import Protocol
@@ -52,12 +55,20 @@ class TrainingJob:
         self.network = protocol.network(self.data.train, self.data.seed).to(dtype)
         with config_errors("model"):
             score(self.network, self.data.train.rows[:2])
-        self.module = TwoSampleModule(self.network, protocol.optimizer, *seed, protocol.loss)
+        self.per_epoch = math.ceil(len(self.data.train) / self.data.batch_size)
+        self.schedule = make_schedule(config)
+        self.module = TwoSampleModule(
+            self.network,
+            protocol.optimizer,
+            *seed,
+            protocol.loss,
+            self._scheduler if self.schedule else None,
+        )
         self.logger = RunLogger(folder.metrics, tracker)
         with quiet_lightning():
             extras = checkpoint_extras(protocol.source, self.data.train)
-            per_epoch = math.ceil(len(self.data.train) / self.data.batch_size)
-            self.trainer = make_trainer(config, folder, self.logger, extras, per_epoch)
+            self.trainer = make_trainer(config, folder, self.logger, extras, self.per_epoch)
+        self._check_monitors()
 
     def run(self, cluster: Cluster, analyses: dict[str, Analysis]) -> None:
         """Train on all the processes. The first alone holds the folder and W&B, and concludes."""
@@ -96,6 +107,18 @@ class TrainingJob:
                 self.logger.replay(History.read(folder.metrics).rows)
                 self._conclude(analyses, result, steps)
 
+    def _scheduler(self, optimizer: Optimizer) -> Config:
+        schedule, steps = self.schedule, int(self.trainer.estimated_stepping_batches)
+        assert schedule
+        scheduler = schedule.scheduler(optimizer, steps, self.per_epoch)
+        return {"scheduler": scheduler, "interval": schedule.interval, "monitor": schedule.monitor}
+
+    def _check_monitors(self) -> None:
+        monitors = monitors_of(self.trainer)
+        if self.schedule and self.schedule.monitor:
+            monitors.append(Monitor("the scheduler", self.schedule.monitor))
+        check_monitors(self.trainer, monitors, self.config["objective"], self.data.population)
+
     def _check_memory(self) -> None:
         trainer, inputs = self.config["trainer"], self.data.train.rows[0].numel()
         if accelerator(trainer) != "cpu":  # The weights start here, but the batches go there.
@@ -123,6 +146,7 @@ class TrainingJob:
             checkpoint = read_checkpoint(usable[-1])
             step, epochs = checkpoint["global_step"], trainer.max_epochs or -1
             final = step == trainer.max_steps or 0 < epochs <= checkpoint["epoch"] + 1
+            final |= checkpoint.get("stopped_early", False)
             if history.first_missing(step, periods, final) is None:
                 break
             ahead.append(usable.pop())

@@ -1,7 +1,7 @@
 """Train and test a chunk of replicates. Replicate i is the single run with ``replicate=i``."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -26,6 +26,8 @@ from ntk2st.training import DIVERGED_LOSS, Batch, batch_rows, epoch_order
 from ntk2st.training.ensembles import Ensemble, make_ensemble
 
 NULL_DRAWS = 4  # Kept from each permutation null, to draw the pooled one.
+# Gives `Schedule.follower` for an optimiser and the steps in an epoch.
+Follow = Callable[[torch.optim.Optimizer, int], Callable[[int], None]]
 
 
 class Outcomes(NamedTuple):
@@ -69,7 +71,12 @@ class Stopped(Exception):
 
 
 def run_replicates(
-    protocol: Protocol, seeds: Sequence[Seed], epochs: Sequence[float], on: Hardware, stop: Event
+    protocol: Protocol,
+    seeds: Sequence[Seed],
+    epochs: Sequence[float],
+    on: Hardware,
+    stop: Event,
+    follow: Follow | None = None,
 ) -> Outcomes:
     """Test each replicate after each of the ascending ``epochs``, which may be fractions."""
     outcomes = Outcomes.blank(len(seeds), len(epochs))
@@ -80,7 +87,7 @@ def run_replicates(
     for group in alike.values():
         trains, tests = zip(*(draws[index] for index in group), strict=True)
         scores, sound = _train(
-            protocol, [seeds[index] for index in group], trains, tests, epochs, on, stop
+            protocol, [seeds[index] for index in group], trains, tests, epochs, on, stop, follow
         )
         for index, own, fine in zip(group, scores, sound, strict=True):
             if fine.any():
@@ -128,6 +135,7 @@ def _train(
     epochs: Sequence[float],
     on: Hardware,
     stop: Event,
+    follow: Follow | None,
 ) -> tuple[Tensor, Tensor]:
     """The test scores ``(replicates, epochs, n)``, and whether training was still sound then."""
     networks = [protocol.network(trains[0], seed).to(on.device, on.dtype) for seed in seeds]
@@ -138,18 +146,24 @@ def _train(
         torch.stack([test.rows[rows] for test, rows in zip(tests, padded, strict=True)])
     )
     places = torch.stack([inverse for _, inverse in blind])
-    ensemble = make_ensemble(networks, protocol.optimizer, protocol.loss, seeds, distinct[0, 0])
+    ensemble = make_ensemble(
+        networks, protocol.optimizer, protocol.loss, seeds, distinct[0, 0], scheduled=bool(follow)
+    )
     size = batch_rows(protocol.batch_size, trains[0])
+    per_epoch = math.ceil(len(trains[0]) / size)
+    followers = [follow(each, per_epoch) for each in ensemble.optimizers] if follow else []
     batches = enumerate(_batches(trains, ensemble, size, seeds, on))
     encoded = ensemble.encode(distinct)
 
     worst, done, scores, sound = distinct.new_zeros(len(seeds)), 0, [], []
     for epoch in epochs:
-        until = round(epoch * math.ceil(len(trains[0]) / size))
+        until = round(epoch * per_epoch)
         for step, batch in islice(batches, until - done):
             if stop.is_set():
                 raise Stopped
             worst = torch.maximum(worst, ensemble.step(batch, step))
+            for follower in followers:
+                follower(step + 1)
         done = until
         if done:  # In pieces as large as a batch, which is what the chunk was sized for.
             current = torch.cat(

@@ -1,7 +1,7 @@
 """Divide a study into chunks, and run them on the CPU's threads or on a GPU."""
 
 import math
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -21,6 +21,7 @@ from ntk2st.power.grid import Cell
 from ntk2st.power.replicates import Hardware, Outcomes, one_test, run_replicates, run_tests
 from ntk2st.seeding import Seed
 from ntk2st.training import batch_rows
+from ntk2st.training.schedule import Schedule
 
 MAX_REPLICATES = 1_000_000
 _CPU_BUDGET = 1 << 30
@@ -51,6 +52,8 @@ class Study:
         hardware: The device and the dtype.
         memory_budget: Bytes for all the chunks in flight; 1 GB, or half a GPU's free memory.
         chunk: Replicates to train at once; sized to the cache and the budget if None.
+        schedule: Of the learning rate.
+        run_epochs: The length of the run that the schedule is for, unless a test comes later.
     """
 
     cells: Sequence[Cell]
@@ -61,6 +64,8 @@ class Study:
     hardware: Hardware
     memory_budget: float | None = None
     chunk: int | None = None
+    schedule: Schedule | None = None
+    run_epochs: float = 0
 
     def __post_init__(self) -> None:
         check_integer("replicates", self.replicates, 1, MAX_REPLICATES)
@@ -144,8 +149,14 @@ class Study:
         protocol = self._nulls[job.cell] if job.null else self.cells[job.cell].protocol
         seeds = [Seed(self.seed, replicate) for replicate in range(job.start, job.stop)]
         if self.is_plain:
-            return run_replicates(protocol, seeds, self.epochs, self.hardware, stop)
+            follow = self._follower if self.schedule else None
+            return run_replicates(protocol, seeds, self.epochs, self.hardware, stop, follow)
         return run_tests(protocol, seeds, self.hardware, stop)
+
+    def _follower(self, optimizer: torch.optim.Optimizer, per_epoch: int) -> Callable[[int], None]:
+        assert self.schedule
+        steps = round(max(self.run_epochs, *self.epochs) * per_epoch)
+        return self.schedule.follower(optimizer, steps, per_epoch)
 
     @cached_property
     def _nulls(self) -> list[Protocol]:

@@ -30,6 +30,8 @@ MakeOptimizer = Callable[..., torch.optim.Optimizer]
 class Ensemble(Protocol):
     """Networks of one architecture, each with its own weights."""
 
+    optimizers: list[torch.optim.Optimizer]
+
     def encode(self, rows: Tensor) -> Tensor:
         """Rows ``(replicates, n, ...)`` in the form that the other two methods take."""
 
@@ -46,10 +48,12 @@ def make_ensemble(
     loss: stats.Loss,
     seeds: Sequence[Seed],
     row: Tensor,
+    scheduled: bool = False,
 ) -> Ensemble:
     """The fastest ensemble that trains these networks exactly as single runs would."""
     first = optimizer(networks[0].parameters())
-    if is_plain(networks[0]) and is_shallow(networks[0]) and is_plain_sgd(first):
+    # A scheduler may set any option of an optimiser, and the closed form has none.
+    if not scheduled and is_plain(networks[0]) and is_shallow(networks[0]) and is_plain_sgd(first):
         return ShallowEnsemble(networks, first.defaults["lr"], loss)
     if type(first) in _ELEMENTWISE and _maps(networks[0], row):
         return StackedEnsemble(networks, optimizer, loss)
@@ -67,6 +71,7 @@ class ShallowEnsemble:
         # With the units along the last axis, every pass runs over contiguous memory.
         self.hidden, self.bias = hidden.mT.contiguous(), bias[..., None]
         self.lr, self.loss = lr, loss
+        self.optimizers: list[torch.optim.Optimizer] = []
 
     def encode(self, rows: Tensor) -> Tensor:
         return with_ones(rows.flatten(2))
@@ -100,13 +105,13 @@ class StackedEnsemble:
     ) -> None:
         self.template, self.loss = networks[0], loss
         self.state = stack_module_state(list(networks))
-        self.optimizer = optimizer(list(self.state[0].values()))
+        self.optimizers = [optimizer(list(self.state[0].values()))]
 
     def encode(self, rows: Tensor) -> Tensor:
         return rows
 
     def step(self, batch: Batch, step: int) -> Tensor:
-        return take_step(self._forward, self.optimizer, batch, self.loss)
+        return take_step(self._forward, self.optimizers[0], batch, self.loss)
 
     def scores(self, rows: Tensor) -> Tensor:
         self.template.eval()

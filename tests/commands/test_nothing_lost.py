@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from filelock import FileLock
 
 from ntk2st.cli import main
 from ntk2st.commands import memory
@@ -269,13 +268,12 @@ def test_a_failed_allocation_is_one_line(library, train, monkeypatch, capsys):
     assert (err.startswith("ntk2st: out of memory"), err.count("\n")) == (True, 1)
 
 
-def test_a_worker_follows_the_lock_and_not_its_parent(tmp_path):
-    follow = "import sys; from ntk2st.commands.worker import _follow; print(flush=True); "
-    command = [sys.executable, "-c", follow + "_follow(sys.argv[1])", tmp_path / "lifeline"]
-    with FileLock(command[-1]):
-        worker = subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE)
-        worker.stdout.readline()
-        with pytest.raises(subprocess.TimeoutExpired):
-            worker.wait(0.5)
+def test_a_worker_ends_when_its_pipe_closes():
+    follow = "from ntk2st.commands.worker import _follow; print(flush=True); _follow()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    worker = subprocess.Popen([sys.executable, "-c", follow], cwd=ROOT, **pipes)
+    worker.stdout.readline()
+    with pytest.raises(subprocess.TimeoutExpired):
+        worker.wait(0.5)
     worker.communicate(timeout=60)
     assert worker.returncode == 1
