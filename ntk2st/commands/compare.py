@@ -58,7 +58,7 @@ def _read(options: Options) -> tuple[Table, Kind]:
     if options.y and options.y.is_dir():
         from ntk2st.io.image_folders import read_images
 
-        return read_images(options.x, options.y, options.encoder), "image"
+        return read_images(options.x, options.y, options.encoder, options.device), "image"
     if options.text is None:
         return _read_table(options), "row"
 
@@ -66,8 +66,8 @@ def _read(options: Options) -> tuple[Table, Kind]:
 
     if options.y and not options.text:
         lines = read_lines(options.x, options.y, options.encoding)
-        return embed_column(lines, TEXT, options.encoder), "text"
-    return embed_column(_read_table(options), options.text, options.encoder), "text"
+        return embed_column(lines, TEXT, options.encoder, options.device), "text"
+    return embed_column(_read_table(options), options.text, options.encoder, options.device), "text"
 
 
 def _read_table(options: Options) -> Table:

@@ -23,10 +23,12 @@ _BATCH = 32
 class TextEncoder:
     """A model of sentence-transformers, by its name on Hugging Face or its folder."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, device: torch.device | str = "cpu") -> None:
         library = _extra("sentence_transformers", "text")
         with _loading(name):
-            self.model = library.SentenceTransformer(name, device="cpu", trust_remote_code=False)
+            self.model = library.SentenceTransformer(
+                name, device=str(device), trust_remote_code=False
+            )
             self(["A model that loads may still be one for other input."])
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
@@ -48,11 +50,12 @@ class ImageEncoder:
         side: The side of the square images that it takes.
     """
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, device: torch.device | str = "cpu") -> None:
         timm = _extra("timm", "images")
         source = "local-dir:" if Path(name).is_dir() else "hf-hub:" if "/" in name else ""
         with _loading(name):
             self.model = timm.create_model(source + name, pretrained=True, num_classes=0).eval()
+            self.model, self.device = self.model.to(device), device
             config = timm.data.resolve_model_data_config(self.model)
             self.side: int = config["input_size"][-1]
             self.mean, self.std = torch.tensor([config["mean"], config["std"]])[..., None, None]
@@ -62,7 +65,8 @@ class ImageEncoder:
         """Embeddings ``(len(images), d)`` of images ``(3, side, side)`` with white at 1."""
         batch = (torch.from_numpy(np.stack(images)) - self.mean) / self.std
         with torch.inference_mode():
-            return self.model(batch.contiguous(memory_format=torch.channels_last)).numpy()
+            batch = batch.to(self.device, memory_format=torch.channels_last)
+            return self.model(batch).cpu().numpy()
 
 
 def encode_distinct(

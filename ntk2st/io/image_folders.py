@@ -39,13 +39,14 @@ class Folder(NamedTuple):
         return named if len(files) <= _NAMED else f"{named} and {len(files) - _NAMED:,} more"
 
 
-def read_images(x: Path, y: Path, encoder: str | None = None) -> Table:
+def read_images(x: Path, y: Path, encoder: str | None = None, device: str = "cpu") -> Table:
     """Read the images in two folders, at any depth.
 
     Args:
         x: The first folder.
         y: The second.
         encoder: A model of timm, by name or folder. Without one the pixels are compared.
+        device: Where the encoder runs.
 
     Returns:
         A table whose column `FILE` has the paths. Its features are embeddings ``(n, d)``, or
@@ -62,7 +63,7 @@ def read_images(x: Path, y: Path, encoder: str | None = None) -> Table:
     headers = _readable(read_header, folders[0].images + folders[1].images, "Checking images")
     for folder in folders:
         _kept(folder, headers)
-    found = _embeddings(list(headers), encoder) if encoder else _pixels(headers)
+    found = _embeddings(list(headers), encoder, device) if encoder else _pixels(headers)
 
     first, second = (_kept(folder, found) for folder in folders)
     notes = [note for folder in folders for note in _left_out(folder, found)]
@@ -83,8 +84,8 @@ def _pixels(headers: dict[Path, Header]) -> dict[Path, np.ndarray]:
     return {path: pixels[:1] for path, pixels in found.items()} if grey else found
 
 
-def _embeddings(paths: list[Path], encoder: str) -> dict[Path, np.ndarray]:
-    model = ImageEncoder(encoder)
+def _embeddings(paths: list[Path], encoder: str, device: str) -> dict[Path, np.ndarray]:
+    model = ImageEncoder(encoder, device)
 
     def read(path: Path) -> np.ndarray:
         return read_pixels(path, model.side)

@@ -34,7 +34,9 @@ def read_lines(x: Path, y: Path, encoding: Sequence[str] = ()) -> Table:
     return Table(frame, len(first), names, lines=np.array(numbers), notes=tuple(notes))
 
 
-def embed_column(table: Table, column: str, encoder: str | None = None) -> Table:
+def embed_column(
+    table: Table, column: str, encoder: str | None = None, device: str = "cpu"
+) -> Table:
     """Keep one column, and give the embeddings of its cells as the features.
 
     A missing cell is the empty text, so a change in their share is a difference.
@@ -43,6 +45,7 @@ def embed_column(table: Table, column: str, encoder: str | None = None) -> Table
         table: The two samples.
         column: The name of a column of text, in any letter case.
         encoder: A model of sentence-transformers, by name or folder.
+        device: Where it runs.
     """
     for name, count in zip(table.names, (table.n_x, table.n_y), strict=True):
         if count > MAX_TEXTS:
@@ -53,7 +56,7 @@ def embed_column(table: Table, column: str, encoder: str | None = None) -> Table
     if column not in table.frame:
         column = next(name for name in table.frame if fold_label(name) == fold_label(column))
     texts = [cell if isinstance(cell, str) else "" for cell in table.frame[column]]
-    model = TextEncoder(encoder or DEFAULT_ENCODER)
+    model = TextEncoder(encoder or DEFAULT_ENCODER, device)
     # By length first, since a batch is padded to its longest text.
     features = encode_distinct(model, texts, [(len(text), text) for text in texts])
 

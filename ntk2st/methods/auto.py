@@ -11,7 +11,7 @@ from ntk2st.methods.permutations import MAX_PERMUTATIONS, PermutationTest, Verdi
 from ntk2st.methods.sequential import Sequential
 from ntk2st.methods.spectral import Spectral
 from ntk2st.methods.statistics.columns import columns
-from ntk2st.methods.statistics.fusion import FeatureSet, fuse
+from ntk2st.methods.statistics.fusion import MAX_WEIGHT, FeatureSet, fuse
 from ntk2st.methods.statistics.local import local
 from ntk2st.methods.statistics.pairs import pairs
 from ntk2st.methods.statistics.ranks import Ranks
@@ -19,7 +19,8 @@ from ntk2st.methods.units import Units
 from ntk2st.networks.fused import reuse_freed_memory
 from ntk2st.seeding import Seed
 
-PARTS = ("columns", "pairs", "local", "spectral", "sequential")
+_FUSED = ("columns", "pairs", "local", "spectral")
+PARTS = (*_FUSED, "sequential")
 _FEWEST_FEATURES = 3  # To train on. Two are seen whole by the statistics of pairs.
 _DRAWS_BEYOND = 5  # Of the trained part's null, expected beyond its share of alpha.
 
@@ -59,11 +60,15 @@ class Auto(Method):
             check_choice("each of parts", part, PARTS)
         if not isinstance(self.weights, Mapping):
             raise InputError(f"weights must map parts to factors, got {self.weights!r}")
+        for part in self.weights:
+            check_choice("each part in weights", part, _FUSED)
         weights = {part: weight for part, weight in self.weights.items() if weight != 1}
         self._settle(parts=tuple(part for part in PARTS if part in parts), weights=weights)
         for part, weight in weights.items():
             check_choice("each part in weights", part, self._fused)
-            check_between(f"the weight of {part}", weight, 0)
+            check_between(f"the weight of {part}", weight, 0, MAX_WEIGHT)
+        if weights and len(self._fused) == 1:
+            raise InputError(f"weights need two parts to weigh, and only {min(weights)} is fused")
         check_between("trained_share", self.trained_share, 0, 1)
         check_integer("min_trained", self.min_trained, 2)
         for part, kind in [("spectral", Spectral), ("sequential", Sequential)]:
@@ -80,12 +85,17 @@ class Auto(Method):
             return self.sequential(pooled, test, seed)
         reuse_freed_memory()
         units = Units(pooled, seed.generator("permutations"))
-        fused = fuse(self.features(pooled, units), units, test.n_permutations, self.weights)
+        features = self.features(pooled, units)
+        fused = fuse(features, units, test.n_permutations, self.weights)
+        if features.get("pairs") == [] and (self.parts != PARTS or "pairs" in self.weights):
+            idle = 'The part "pairs" had nothing to test: under two features vary.'
+            fused = fused._replace(warnings=(idle,))
         if "sequential" not in self.parts:
             return fused
         if reason := self._why_untrained(pooled, test):
-            asked = {"parts", "trained_share", "sequential"} & {*self.changed()}
-            return fused._replace(warnings=(f"No network was trained: {reason}.",) * bool(asked))
+            asked = {"parts", "trained_share", "min_trained", "sequential"} & {*self.changed()}
+            untrained = (f"No network was trained: {reason}.",) * bool(asked)
+            return fused._replace(warnings=fused.warnings + untrained)
         # Levels under `least` belong to the fused parts alone. That spares training once they
         # have decided, and keeps the smallest p-value at 1/(B + 1).
         share, least = self.trained_share, min(test.alpha, 10 / (test.n_permutations + 1))
@@ -100,6 +110,7 @@ class Auto(Method):
             pvalue=max(least, float(f"{min(pvalues):.12g}")),  # 0.005/0.1 must not exceed 0.05.
             null=verdict.null[: test.n_permutations],
             floor=fused.floor,
+            warnings=fused.warnings,
         )
 
     def features(self, pooled: Pooled, units: Units) -> dict[str, list[FeatureSet]]:
@@ -115,7 +126,7 @@ class Auto(Method):
 
     @property
     def _fused(self) -> list[str]:
-        return [part for part in self.parts if part != "sequential"]
+        return [part for part in self.parts if part in _FUSED]
 
     def _why_untrained(self, pooled: Pooled, test: PermutationTest) -> str:
         if pooled.smaller < self.min_trained:

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from ntk2st import stats
 from ntk2st.data.pooled import Pooled
 from ntk2st.data.samples import Samples
+from ntk2st.data.scaling import SGD_SQUARED_LENGTH
 from ntk2st.errors import InputError, check_between, check_choice, check_integer
 from ntk2st.methods.base import Method
 from ntk2st.networks import PairedMLP, antisymmetric
@@ -21,7 +22,7 @@ from ntk2st.networks.bodies import Multiply
 from ntk2st.networks.frozen import Linearised
 from ntk2st.networks.scoring import as_input, score
 from ntk2st.seeding import Seed
-from ntk2st.training import Batches, BatchSize, fit
+from ntk2st.training import Batches, BatchSize, batch_rows, fit
 from ntk2st.training.adam import Adam
 
 # The tuned recipe, chosen on the problems of benchmarks/problems.py. A convolution's step costs
@@ -31,6 +32,7 @@ _BATCH_SIZE = {"rows": 256, "images": 64}
 _RATE = {"rows": 0.01, "images": 0.002}
 _LASSO = 0.01  # As large as a step of Adam, so that an input stays only if its gradient is steady.
 _LASSO_ROWS = 2000  # Past these it fades like the noise, or it would wipe out every input.
+_BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,11 +110,26 @@ class Learner:
     def __init__(self, options: Trained, pooled: Pooled, seed: Seed) -> None:
         shape, self.seed = tuple(pooled.rows.shape[1:]), seed
         kind = "images" if len(shape) == 3 else "rows"
-        body = options.initial(shape, seed).float().to(pooled.rows.device)
+        try:
+            body, device = options.initial(shape, seed), pooled.rows.device
+        except TypeError as error:
+            raise InputError(f"network must make a module from shape={shape}: {error}") from error
         if options.network is not None:
-            pooled = replace(pooled, rows=usable_rows(body, pooled.in_given_order(), pooled))
+            if not isinstance(body, nn.Module):
+                raise InputError(f"network must make a module, but gave {type(body).__name__}")
+            if not any(part.requires_grad for part in body.parameters()):
+                raise InputError("network has no trainable parameter; call requires_grad_() on it")
+            # A function may hand out one module, or one backbone, again and again. Trained in
+            # place, it would meet the next test having seen its labels.
+            body = (body if isinstance(options.network, nn.Module) else deepcopy(body)).float()
+            rows = usable_rows(body, pooled.in_given_order(), pooled)
+            pooled = replace(pooled, rows=rows.to(device))
+        body = body.float().to(device)
         self.pooled, self.loss = pooled, stats.LOSSES[options.loss]
         pilot = pooled.rows[:1000]
+        chosen = options.squared_length not in (Trained.squared_length, SGD_SQUARED_LENGTH)
+        if chosen and (kind == "images" or not pilot.is_floating_point()):
+            raise InputError("squared_length does not apply to images or tokens; leave it out")
         self.network: nn.Module = body
         if pilot.is_floating_point():
             length = pilot.square().sum().item() / len(pilot) * (kind == "rows")
@@ -129,7 +146,11 @@ class Learner:
 
     def train(self, samples: Samples, steps: int) -> Iterator[int]:
         """Go on training, and yield the count of these steps after each."""
-        batches = Batches(samples, self.batch_size, self.seed)
+        size = batch_rows(self.batch_size, samples)
+        normalises = any(isinstance(each, _BATCH_NORMS) for each in self.network.modules())
+        while normalises and size < len(samples) and len(samples) % size == 1:
+            size += 1  # Batch normalisation cannot train on a last batch of one row.
+        batches = Batches(samples, size, self.seed)
         lasso = self._lasso * math.sqrt(min(1, _LASSO_ROWS / len(samples)))
         for step in fit(self.network, self._optimizer, batches, steps, self.loss, self.seed):
             if self._inputs:
@@ -160,11 +181,17 @@ class Witness(nn.Module):
 def placed(network: nn.Module, device: torch.device) -> nn.Module:
     """A user's module on the device, in a copy if it is not there. A CPU asks for no move."""
     there = all(part.device == device for part in network.parameters())
-    return network if there or device.type == "cpu" else deepcopy(network).to(device)
+    if there or device.type == "cpu":
+        return network
+    copy = deepcopy(network)
+    return (copy.float() if device.type == "mps" else copy).to(device)  # MPS has no float64.
 
 
 def usable_rows(network: nn.Module, rows: Tensor, pooled: Pooled) -> Tensor:
-    """The rows as a user's network takes them: these floats or, failing that, whole tokens."""
+    """The rows as a user's network takes them: these floats or, failing that, whole tokens.
+
+    Call it before the network is moved: on a GPU, an index out of range cannot be caught.
+    """
 
     def tried(form: Tensor) -> Tensor:
         form = as_input(network, form)
@@ -198,6 +225,20 @@ def _input_weights(network: nn.Module, inputs: int) -> list[Tensor]:
     return weights
 
 
+class _AveragePool(nn.AdaptiveAvgPool2d):
+    """MPS pools only to sizes that divide the image's, so there the means are two products."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.device.type != "mps":
+            return super().forward(input)
+        sizes: Any = self.output_size
+        down, across = (
+            nn.functional.adaptive_avg_pool1d(torch.eye(side), size).to(input)
+            for side, size in zip(input.shape[-2:], sizes, strict=True)
+        )
+        return down.T @ input @ across
+
+
 def _cnn(shape: tuple[int, ...]) -> nn.Module:
     channels, *sides = shape
     height, width = (min(7, math.ceil(side / 4)) for side in sides)
@@ -205,7 +246,7 @@ def _cnn(shape: tuple[int, ...]) -> nn.Module:
         nn.Sequential(
             *(nn.Conv2d(channels, 8, 3, stride=2, padding=1), nn.ReLU()),
             *(nn.Conv2d(8, 16, 3, stride=2, padding=1), nn.ReLU()),
-            nn.AdaptiveAvgPool2d((height, width)),
+            _AveragePool((height, width)),
             nn.Flatten(),
             nn.Linear(16 * height * width, 1),
         )

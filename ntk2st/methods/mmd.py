@@ -14,6 +14,7 @@ from ntk2st.ntk.nystrom import FLOAT32_CUT, MAX_LANDMARKS, feature_map
 from ntk2st.seeding import Seed
 
 _ROUNDING = 1e-5  # Of float32 distances and features, relative to their size.
+_BANDWIDTHS = 1e-3, 1e3  # Beyond these, a float32 kernel holds nothing but rounding.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +34,7 @@ class MMD(Method):
     landmarks: int = 1024
 
     def __post_init__(self) -> None:
-        check_between("bandwidth", self.bandwidth, 0)
+        check_between("bandwidth", self.bandwidth, *_BANDWIDTHS)
         check_integer("landmarks", self.landmarks, 2, MAX_LANDMARKS)
 
     def __call__(self, pooled: Pooled, test: PermutationTest, seed: Seed) -> Verdict:

@@ -13,9 +13,10 @@ from ntk2st.errors import InputError, check_between, check_integer
 from ntk2st.methods.base import Method, as_tuple
 from ntk2st.methods.learning import placed, usable_rows
 from ntk2st.methods.permutations import PermutationTest, Verdict
-from ntk2st.methods.statistics.fusion import FeatureSet, Reduction, fuse
+from ntk2st.methods.statistics.fusion import MAX_WEIGHT, FeatureSet, Reduction, fuse
 from ntk2st.methods.units import Units
 from ntk2st.networks.fused import inner_products
+from ntk2st.networks.scoring import as_input
 from ntk2st.ntk.gradients import Gradients
 from ntk2st.ntk.gram import Gram
 from ntk2st.ntk.nystrom import FLOAT32_CUT, MAX_LANDMARKS, nystrom
@@ -60,7 +61,7 @@ class Spectral(Method):
             if len(self.weights) != len(self.modes):
                 raise InputError(f"weights must be {len(self.modes)} numbers, one for each mode")
             for weight in self.weights:
-                check_between("each of weights", weight, 0)
+                check_between("each of weights", weight, 0, MAX_WEIGHT)
         check_integer("landmarks", self.landmarks, 2, MAX_LANDMARKS)
 
     def __call__(self, pooled: Pooled, test: PermutationTest, seed: Seed) -> Verdict:
@@ -93,8 +94,9 @@ class Spectral(Method):
     def kernel(self, pooled: Pooled) -> Kernel:
         """The NTK of the network or else `relu_ntk`, with a bias as long as a typical row."""
         if self.network is not None:
+            given = usable_rows(self.network, pooled.as_given(), pooled)
             network = placed(self.network, pooled.rows.device)
-            given = usable_rows(network, pooled.as_given(), pooled)
+            given = as_input(network, given)
             gram = Gram(Gradients(network), given)
             return lambda some: gram(given[some], given[: self.landmarks]).to(pooled.rows)
         rows = pooled.rows.flatten(1)

@@ -25,6 +25,7 @@ from ntk2st.power.grid import as_list, cells
 from ntk2st.power.replicates import Hardware
 from ntk2st.power.study import Study
 from ntk2st.power.table import merge, power_table
+from ntk2st.seeding import Seed
 from ntk2st.training import PLAIN_SGD, BatchSize
 
 
@@ -50,7 +51,7 @@ def power_study(
     """Measure how often the test rejects, over many draws of data and weights.
 
     The defaults are the protocol of Khurana, Cheng and Cloninger. Nothing is printed or written,
-    but for a warning if a cell's test has too few rows or permutations to ever reject.
+    but for warnings, as when a cell's test has too few rows or permutations to ever reject.
 
     Args:
         source: The problem, such as `ntk2st.data.Mixture`; or a pair of arrays or frames, from
@@ -83,6 +84,8 @@ def power_study(
         >>> power_study(problem, replicates=10, epochs=2).power.tolist()
         [0.0, 1.0, 1.0]
     """
+    if not hasattr(grid or {}, "items"):
+        raise TypeError(f"grid must map axes to values, as {{'size': [100, 200]}}, got {grid!r}")
     given = {"epochs": epochs, "model": model, "optimizer": optimizer, "batch_size": batch_size}
     defaults = inspect.signature(power_study).parameters
     unused = [name for name, each in given.items() if not _is(each, defaults[name].default)]
@@ -105,6 +108,9 @@ def power_study(
             raise InputError(f"{fault}; give the method its options, as in Split(optimizer=...)")
         warnings.warn(f"{fault}, which only method='split' takes", stacklevel=3)
 
+    device = as_device(device)
+    if protocol.is_plain and (device.type, dtype) == ("mps", torch.float64):
+        raise InputError("device 'mps' has no float64; choose dtype=torch.float32, or the cpu")
     network = getattr(chosen, "network", None) if protocol.is_plain else None
     width = None if network is None else inspect.signature(network).parameters.get("width")
     study = make_study(
@@ -115,12 +121,14 @@ def power_study(
         replicates=replicates,
         seed=seed,
         level=level,
-        hardware=Hardware(as_device(device), dtype),
+        hardware=Hardware(device, dtype),
         memory_budget=memory_budget,
     )
-    for warning in study.warnings:
+    notes = protocol.source.table.notes if isinstance(protocol.source, Pair) else ()
+    jobs = study.jobs()
+    for warning in (*notes, *_shared_weights(study), *study.warnings):
         warnings.warn(warning, stacklevel=3)
-    with closing(study.run(study.jobs())) as finished:
+    with closing(study.run(jobs)) as finished:
         results = merge(finished)
     return power_table([cell.values for cell in study.cells], study.epochs, alpha, results)
 
@@ -139,8 +147,22 @@ def make_study(
         check_integer("epochs", epochs, 0, 100_000)
         epochs = range(epochs + 1)
     varied = {axis for axis, values in grid.items() if values is not None}
-    chosen = cells(protocol, grid if varied & {"width", "ratio"} else {**grid, "width": width})
+    sized = varied & {"width", "ratio", "network"}
+    chosen = cells(protocol, grid if sized else {**grid, "width": width})
     return Study(chosen, sorted(as_list("epoch", epochs)), **options)
+
+
+def _shared_weights(study: Study) -> tuple[str, ...]:
+    """A sentence if the model hands out the same trained weights each time that it is called."""
+    protocol, seed = study.cells[0].protocol, Seed(study.seed)
+    if not protocol.is_plain:  # Any other method trains a copy.
+        return ()
+    train = protocol.source.draw(seed)[0]
+    first, second = ({*protocol.network(train, seed).parameters()} for _ in range(2))
+    return (
+        "The model returns the same weights at every call, so one replicate's training can reach "
+        "another's test, and the rates are not valid. Make a new network each time, or a deepcopy.",
+    ) * any(each.requires_grad for each in first & second)
 
 
 def _as_source(source: Any) -> Source:

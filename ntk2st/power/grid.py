@@ -46,7 +46,13 @@ def as_list(name: str, values: Any, numbers: bool = True) -> list[Any]:
         raise InputError(f"the list of {name} values is empty")
     for value in listed if numbers else ():
         check_between(f"each {name}", value, -math.inf)
-    return list({_shown(value): value for value in listed}.values())
+    distinct = {_shown(value): value for value in listed}
+    for value in listed:
+        if callable(value) and value != distinct[_shown(value)]:
+            raise InputError(
+                f"two {name} values would have one name in the table; study each alone"
+            )
+    return list(distinct.values())
 
 
 def _cell(protocol: Protocol, values: dict[str, Any]) -> Cell:
@@ -54,7 +60,15 @@ def _cell(protocol: Protocol, values: dict[str, Any]) -> Cell:
     method: Any = protocol.method
     of_source = set(getattr(source, "__dataclass_fields__", ()))
     of_source -= {"rows"} if isinstance(source, Pair) else set()
-    of_method = set(method.__dataclass_fields__) - of_source - {"epochs"}
+    network: Any = values.get("network", getattr(method, "network", None))
+    # The axes with a key of their own keep their meaning, whatever a source calls its options.
+    of_source -= {"size"} if {"n_train", "n_test"} <= of_source else set()
+    of_source -= {"depth", "ratio", "width"} if _is_made(network) else set()
+    of_source -= {"lr"} & method.__dataclass_fields__.keys()
+    of_method = set(method.__dataclass_fields__) - of_source
+    if protocol.is_plain and "epochs" in of_method & values.keys():
+        raise InputError("the paper's recipe is tested as it trains; give epochs outside the grid")
+    of_method -= {"epochs"} if protocol.is_plain else set()
     of_network = {"depth", "ratio", "width"} - of_source - of_method
     changes = {axis: values[axis] for axis in values.keys() - of_method - of_network - {"size"}}
     if "size" in values and "size" not in of_source:
@@ -66,7 +80,7 @@ def _cell(protocol: Protocol, values: dict[str, Any]) -> Cell:
     elif "size" in values:
         changes["size"] = values["size"]
     foreign = (values.keys() & {"lr"}) - of_method - of_source
-    if unused := foreign | (values.keys() & of_network if not _is_made(method) else set()):
+    if unused := foreign | (values.keys() & of_network if not _is_made(network) else set()):
         raise InputError(f"method {method.name!r} has its own network, so no {min(unused)} to vary")
     if missing := changes.keys() - of_source:
         raise InputError(
@@ -82,16 +96,15 @@ def _cell(protocol: Protocol, values: dict[str, Any]) -> Cell:
         rows = len(source.draw(Seed(0))[0])
         values = values | {"width": max(2, int(values["ratio"] * rows + 1e-9) // 2 * 2)}
     if sizes := {axis: values[axis] for axis in values.keys() & of_network - {"ratio"}}:
-        options["network"] = partial(method.network, **sizes)
+        options["network"] = partial(network, **sizes)
     varied = Protocol(source, replace(method, **options), protocol.test)
     if varied.is_plain != protocol.is_plain:
         raise InputError(f"at {values} the method is no longer the paper's; vary it in Split()")
     return Cell({axis: _shown(value) for axis, value in values.items()}, varied)
 
 
-def _is_made(method: Any) -> bool:
-    """Whether the method's network comes from a function, which may take a width and a depth."""
-    network = getattr(method, "network", None)
+def _is_made(network: Any) -> bool:
+    """Whether a method's network comes from a function, which may take a width and a depth."""
     return callable(network) and not isinstance(network, nn.Module)
 
 

@@ -125,7 +125,7 @@ def test_an_embedding_does_not_depend_on_the_folder_or_the_name(monkeypatch):
         def __call__(self, batch):
             return np.array([[each.sum(), at, np.mean(batch)] for at, each in enumerate(batch)])
 
-    monkeypatch.setattr(image_folders, "ImageEncoder", lambda name: Leaky())
+    monkeypatch.setattr(image_folders, "ImageEncoder", lambda name, device: Leaky())
     save(X, GREY[:40])
     save(Y, GREY[40:])
     save(Path("a"), GREY[:9:-1])

@@ -19,7 +19,7 @@ TEXTS = [f"{'great' if n < 40 else 'awful'} value {'!' * (n % 7)} {n}" for n in 
 class Letters:
     """Counts of letters, then two traces of the batch: its size and the place in it."""
 
-    def __init__(self, name):
+    def __init__(self, name, device):
         pass
 
     def __call__(self, batch):

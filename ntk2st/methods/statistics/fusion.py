@@ -28,6 +28,7 @@ WEIGHTS = {
     "one wide neighbourhood": 1.5,
     "many wide neighbourhoods": 2.0,
 }
+MAX_WEIGHT = 1e30  # Their sum must fit into float32.
 # The variance of `log_ratios` is 1 + 9/k^0.65 for k scores: one of 3 standard errors is just
 # detectable, and among k the excess that is falls a little faster than the √k of their noise.
 _DETECTABLE, _DILUTION = 9, 0.65

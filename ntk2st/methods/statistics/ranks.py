@@ -39,7 +39,10 @@ class Ranks:
 
     def normal(self, rows: slice) -> Tensor:
         """Normal scores, ``(rows, columns)``."""
-        return torch.special.ndtri(self._middles[rows].clamp(1e-7, 1 - 1e-7))
+        shares = self._middles[rows].clamp(1e-7, 1 - 1e-7)
+        if self.device.type == "mps":  # It has no ndtri.
+            return (2 * shares - 1).erfinv_().mul_(math.sqrt(2))
+        return torch.special.ndtri(shares)
 
     def cosines(self, rows: slice, count: int) -> Tensor:
         """√2·cos(πk·rank) for k up to ``count``, ``(rows, columns, count)``.
