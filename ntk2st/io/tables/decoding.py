@@ -7,10 +7,9 @@ from pathlib import Path
 import charset_normalizer
 
 from ntk2st.errors import InputError
-from ntk2st.io.tables.limits import check_bytes, check_size
+from ntk2st.io.tables.limits import check_size
 
-# A file that unpacks to this many bytes, and to this many times its size, only repeats itself.
-_BOMB_BYTES, _BOMB_RATIO = 500_000_000, 200
+_LONG = 100_000_000  # Bytes that are cheap to hold, and far more than a header takes.
 
 
 def each_encoding(given: Sequence[str], count: int) -> list[str | None]:
@@ -18,11 +17,6 @@ def each_encoding(given: Sequence[str], count: int) -> list[str | None]:
     names = [given] if isinstance(given, str) else list(map(str, given or ()))
     if len(names) > count:
         raise InputError(f"--encoding is for text files, at most once each, and there are {count}")
-    for name in names:
-        try:
-            "".encode(name)
-        except (LookupError, ValueError):
-            raise InputError(f"--encoding {name!r} is unknown; name one such as cp1250") from None
     return [names[index % len(names)] if names else None for index in range(count)]
 
 
@@ -37,49 +31,37 @@ def read_text(path: Path, encoding: str | None, notes: list[str]) -> bytes:
     ).best()  # fmt: skip
     try:
         text = data.decode(encoding).removeprefix("\ufeff") if encoding else str(match or "\0")
-    except UnicodeError:
-        raise InputError(f"{path} is not {encoding} text; give its own --encoding") from None
-    if "utf" not in (encoding or (match.encoding if match else "")).lower():
-        _check_utf8(path, data, encoding, notes)
+    except LookupError:
+        raise InputError(f"--encoding {encoding!r} is unknown; name one such as cp1250") from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path} is not {encoding} text at line {line}; see --encoding") from None
     if "\0" in text[:1000].partition("\n")[0]:
         raise InputError(f"{path} is not readable as text; save it as UTF-8, or give --encoding")
+    if "utf" not in (taken := match.encoding if match else str(encoding)).lower():
+        notes.append(
+            f"{path} was read as {taken}. If some or all of it is in another encoding, "
+            "its letters are garbled and the samples may seem to differ; give its own --encoding."
+        )
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     return text.rstrip("\n ").encode()
 
 
-def _check_utf8(path: Path, data: bytes, encoding: str | None, notes: list[str]) -> None:
-    """Say that a file was not read as Unicode, and refuse a guess that would garble most of it."""
-    lines = enumerate(data.splitlines(), 1)
-    valid = {n: "\ufffd" not in s.decode(errors="replace") for n, s in lines if not s.isascii()}
-    mostly = 2 * sum(valid.values()) >= len(valid) > 0
-    if mostly and not encoding:
-        where = f"{path}, line {min(valid, key=valid.__getitem__)}"
-        raise InputError(f"{where} is not UTF-8, unlike others; save it so, or give --encoding")
-    if mostly or not encoding:
-        notes.append(
-            f"{path} was read as {encoding or 'cp1252'}{', but looks like UTF-8' * mostly}. If its "
-            "letters come out wrong, the samples may seem to differ; give its own --encoding."
-        )
-
-
 def _read_bytes(path: Path) -> bytes:
-    name, stored = str(path), path.stat().st_size
-    check_bytes(name, stored)
-    size, rows, quoted = 0, 0, False
-    with path.open("rb") as raw:
-        file = gzip.GzipFile(fileobj=raw) if path.suffix.lower() == ".gz" else raw
+    name, stored, zipped = str(path), path.stat().st_size, path.suffix.lower() == ".gz"
+    check_size(name, 0, 0, text=stored)
+    with gzip.open(path) if zipped else path.open("rb") as file:
         # Measured first, so that a file past a limit is never held. A pipe can be read only once.
-        while stored and (block := file.read(1 << 22)):
-            size, quoted = size + len(block), quoted or b'"' in block
-            rows += 0 if quoted else block.count(b"\n")
-            check_bytes(name, size)
-            check_size(name, rows - 1000, 0)  # Titles and notes are no rows.
-            if size > _BOMB_BYTES / 5 and size > raw.tell() * max(
-                _BOMB_RATIO, _BOMB_BYTES / stored
-            ):
-                cause = f"unpacks to over the limit of {_BOMB_RATIO} times its size"
-                raise InputError(f"{name} {cause}; if that is right, unpack it first")
-        if stored:
+        if stored > _LONG * (not zipped):
+            head, size, lines = (block := file.read(1 << 22)), 0, 0
+            width = max(map(head.count, b",;\t|")) // (head.count(b"\n") + 1)
+            are_rows = not any(line.count(b'"') % 2 for line in head.split(b"\n", 1000)[:-1])
+            while block:
+                size, lines = size + len(block), lines + block.count(b"\n")
+                check_size(name, (lines - 1000) * are_rows, width, text=size)  # Titles are no rows.
+                if size > _LONG and not lines and b"\r" not in head:
+                    raise InputError(f"{name} has no line end in {size:,} bytes, so it is no table")
+                block = file.read(1 << 22)
             file.seek(0)
         return file.read()

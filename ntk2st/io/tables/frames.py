@@ -13,15 +13,7 @@ from ntk2st.io.tables.labels import fold_label, read_labels
 from ntk2st.io.tables.limits import check_size
 from ntk2st.io.tables.pooling import column_name, pool, positions
 from ntk2st.io.tables.readings import Conventions
-from ntk2st.io.tables.sample import (
-    Part,
-    Sample,
-    counted,
-    from_arrow,
-    from_numpy,
-    from_values,
-    quote,
-)
+from ntk2st.io.tables.sample import Part, Sample, counted, from_arrow, from_numpy, from_values
 from ntk2st.io.tables.table import Table
 
 _PANDAS = pd.DataFrame | pd.Series
@@ -33,11 +25,8 @@ def is_frame(data: object) -> bool:
         return bool(data) and (isinstance(data[0], Mapping) or hasattr(data[0], "_fields"))
     if isinstance(data, np.ndarray):
         return data.dtype.names is not None
-    return isinstance(data, _PANDAS | Mapping) or _is_polars(data) or _is_arrow(data)
-
-
-def _is_arrow(data: object) -> bool:
-    return hasattr(data, "__arrow_c_stream__") and not isinstance(data, _PANDAS | pa.ChunkedArray)
+    is_arrow = hasattr(data, "__arrow_c_stream__") and not isinstance(data, pa.ChunkedArray)
+    return isinstance(data, _PANDAS | Mapping) or _is_polars(data) or is_arrow
 
 
 def _is_polars(data: object) -> bool:
@@ -80,16 +69,12 @@ def type_rows(
     typed = dict(zip(kinds, values, strict=True))
     for name, kind in like.items():
         if name not in kinds:
-            typed[name] = _respell(columns[name], kind)
+            known = {} if kind == "category" else {fold_label(label): label for label in kind}
+            labels = read_labels([columns[name]], [], known or None)
+            typed[name] = labels.rename_categories(lambda c, k=known: k.get(fold_label(c), c))
         elif offsets and offsets.get(name):
             typed[name] = subtract_offset([columns[name]], typed[name], offsets[name])[0]
     return pd.DataFrame({name: typed[name] for name in like}, index=pd.RangeIndex(len(sample)))
-
-
-def _respell(column: Part, known: Sequence[str]) -> pd.Categorical:
-    spellings = {} if known == "category" else {fold_label(label): label for label in known}
-    labels = read_labels([column], [], spellings or None)
-    return labels.rename_categories([spellings.get(fold_label(c), c) for c in labels.categories])
 
 
 def _select(sample: Sample, wanted: list[str]) -> list[Part]:
@@ -103,7 +88,7 @@ def _select(sample: Sample, wanted: list[str]) -> list[Part]:
     folded = {fold_label(name): cells for name, cells in exact.items()}
     for name in wanted:
         if fold_label(name) not in folded:
-            raise InputError(f"rows has no column {quote(name)}")
+            raise InputError(f"rows has no column {name!r}")
     return [Part(sample, name, exact.get(name, folded[fold_label(name)])) for name in wanted]
 
 
@@ -113,7 +98,8 @@ def from_memory(name: str, data: Any, is_file: bool = False) -> Sample:
         raise InputError(f"{name} is a polars {type(data).__name__}; collect it first")
     if not _is_polars(data) and not isinstance(data, _PANDAS):
         try:
-            data = pa.table(data) if _is_arrow(data) else _as_frame(data)
+            is_arrow = is_frame(data) and hasattr(data, "__arrow_c_stream__")
+            data = pa.table(data) if is_arrow else _as_frame(data)
         except (ValueError, TypeError) as error:
             raise InputError(f"{name} is not a table: {str(error)[:100]}") from None
     if len(data.shape) == 1:
@@ -126,7 +112,9 @@ def from_memory(name: str, data: Any, is_file: bool = False) -> Sample:
             data = data.flatten()  # Its fields become columns with dotted names.
         labels, columns = data.column_names, list(map(from_arrow, data.columns))
     elif _is_polars(data):
-        labels, columns = data.columns, list(map(_from_polars, data.get_columns()))
+        labels, odd = data.columns, ("Object", "Int128", "UInt128")  # Arrow has no such types.
+        own = {s.name: from_values(s.to_list()) for s in data if str(s.dtype) in odd}
+        columns = [own[s.name] if s.name in own else from_arrow(s.to_arrow()) for s in data]
     else:
         labels, columns = data.columns, [_from_pandas(each) for _, each in data.items()]
         declared = [column_name(k) for k, kind in data.dtypes.items() if kind.name == "category"]
@@ -154,12 +142,6 @@ def _as_column(values: Any) -> Any:
     if isinstance(values, np.ndarray) and not np.ma.isMaskedArray(values):
         return values.astype(str if values.dtype.kind == "S" else values.dtype.newbyteorder("="))
     return _as_frame(values).squeeze(axis=1).to_numpy()
-
-
-def _from_polars(series: Any) -> pa.Array:
-    if str(series.dtype) in ("Object", "Int128", "UInt128"):  # Arrow has no such types.
-        return from_values(series.to_list())
-    return from_arrow(series.to_arrow())
 
 
 def _from_pandas(series: pd.Series) -> pa.Array:

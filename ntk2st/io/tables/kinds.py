@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -10,14 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ntk2st.errors import InputError
-from ntk2st.io.tables.labels import read_labels
-from ntk2st.io.tables.readings import (
-    Conventions,
-    Reading,
-    read_distinct,
-    read_part,
-    without_missing,
-)
+from ntk2st.io.tables.labels import is_wordy, read_labels, without_missing
+from ntk2st.io.tables.readings import Conventions, Reading, read_distinct, read_part
 from ntk2st.io.tables.sample import TEXT, Part, as_text, quote
 from ntk2st.io.tables.spellings import NO_DATE, SPAN, read_patterned, read_span
 
@@ -25,6 +20,9 @@ Kind: TypeAlias = Literal["number", "date", "category"]
 Values: TypeAlias = np.ndarray | pd.Categorical
 
 _FEW = 20  # So many distinct values can be compared as labels with little loss.
+_AS_LABELS = "Until then it is compared as labels, hiding any shift."
+# Short text with a number that stands apart, a year, or several numbers.
+_NUMERIC = r"^(\S{0,3} |\W)?\d+\PL*\pL{0,9}$|^.{0,40}(\b(19|20)\d\d(\D|$)|\d([.,:/]| ?\pL* )\d)"
 _NOUN = re.compile(r"[A-Z][a-z]+")
 _FLOATS = {pa.float32(), pa.float64()}
 
@@ -38,9 +36,8 @@ def type_columns(
         if kind == "number" and (len(column[0].words) or column[0].kind == "date"):
             column[:] = _as_quantities(column, [], forced=True) or column
     kinds = kinds or [_choose_kind(column, conventions.notes) for column in readings]
-    for column, kind in zip(readings, kinds, strict=True):
-        for reading in column if kind != "category" else ():
-            conventions.observe(reading)
+    for reading in (r for c, k in zip(readings, kinds, strict=True) if k != "category" for r in c):
+        conventions.shown[reading.part.sample, reading.kind] |= reading.proven
     # Each column's readings are let go as soon as they are pooled.
     return [_pool(readings.pop(0), kind, conventions) for kind in kinds]
 
@@ -54,12 +51,12 @@ def _choose_kind(column: list[Reading], notes: list[str]) -> Kind:
     worded, doubts = any(len(reading.words) for reading in filled), list[str]()
     if worded or ("number" in kinds and (len(units) > 1 or "date" in kinds)):
         fault = _word_fault(filled, doubts) if worded else _unit_fault(filled)
-        if quantities := _as_quantities(column, notes, forced=bool(fault) or SPAN in units):
+        if quantities := _as_quantities(column, notes, bool(fault) or SPAN in units):
             column[:] = quantities
             return "number"
-        if fault:
+        if fault and not all(is_wordy(reading.part) for reading in filled):
             raise fault
-        notes += doubts
+        notes += [f"{fault}. {_AS_LABELS}"] if fault else doubts or _numeric_labels(filled)
         if worded or ("date" not in kinds and len(units - {SPAN}) > 1):
             return "category"
     if kinds == {"number"} and _are_padded_codes(filled):
@@ -98,7 +95,6 @@ def _as_quantities(column: list[Reading], notes: list[str], forced: bool) -> lis
     first = max(column, key=lambda reading: len(reading.words))
     part, row = first.part, int(first.words[0] if len(first.words) else 0)
     head = without_missing(part.cells.take(first.words[:50])).to_pylist()
-    nearly = False
     # Beside bare numbers, "296 days" is 296. Only what has no one pattern is then in seconds.
     for read, beside_bare in ((read_span, False), (read_patterned, True), (read_span, True)):
         tried = [each[2] for each in map(read, head) if not np.isnan(each[:2]).all()]
@@ -116,15 +112,22 @@ def _as_quantities(column: list[Reading], notes: list[str], forced: bool) -> lis
         # A few patterned cells among bare numbers, such as "about 12", are slips.
         most = 2 * sum(len(reading.words) for reading in column) > len(values)
         pure = most or all(len(reading.units) <= 1 for reading in found)
-        if not n_words and one_unit and pure and re.search(r"^$|[^-+<>~*?]", unit):
+        if n_words == 0 and one_unit and pure and re.search(r"^$|[^-+<>~*?]", unit):
             read_as = f"read as {SPAN if unit == SPAN else 'numbers'}"
             notes.append(f"Column {quote(part.name)}: cells like {part.cell(row)} were {read_as}.")
             return found
-        nearly |= most and distinct > _FEW and 10 * n_words < len(values) and len(units) <= 5
-    if nearly:
-        cause = f"not all its cells have the form of {part.cell(row)}"
-        notes.append(f"Column {quote(part.name)} is compared as labels, hiding any shift: {cause}.")
     return None
+
+
+def _numeric_labels(column: list[Reading]) -> list[str]:
+    """A warning if many labels look more like amounts or dates than like codes."""
+    for part in (reading.part for reading in column if len(reading.words)):
+        alike = pc.match_substring_regex(cells := pc.unique(as_text(part.cells[:5000])), _NUMERIC)
+        if alike.true_count > max(0.8 * len(cells), _FEW):
+            form = f"If cells like {quote(cells.filter(alike)[0].as_py())} are amounts or dates"
+            hidden = f"Column {quote(part.name)} is compared as labels, hiding any shift"
+            return [f"{hidden}. {form}, write them in one unit, or as 2024-01-31."]
+    return []
 
 
 def _are_labels(values: np.ndarray, distinct: int, unit: str, quoted: str) -> bool:
@@ -165,9 +168,8 @@ def _unit_fault(column: list[Reading]) -> InputError | None:
     units = [place for unit, place in _units(column).items() if unit not in ("", SPAN)]
     if len(units) < 2 or _count_distinct(column) <= _FEW:
         return None
-    (one, one_row), (other, row) = units[:2]
-    cause = f"{other.cell(row)} has another unit than {one.cell(one_row)}"
-    return other.error(row, f"{cause}; use only one")
+    (one, first), (other, row) = units[:2]
+    return other.error(row, f"{other.cell(row)} has another unit than {one.cell(first)}; use one")
 
 
 def _not_a(kind: str, part: Part, row: int, reason: str = "") -> InputError:
@@ -192,14 +194,30 @@ def _pool(column: list[Reading], kind: Kind, conventions: Conventions) -> Values
     if kind == "category":
         labels = read_labels(parts, conventions.notes)
         return labels if len(labels.categories) else np.full(len(labels), np.nan)
-    pairs = zip(column, reversed(column), strict=True)
-    values = np.concatenate([_values(*pair, kind, conventions) for pair in pairs])
-    if kind == "date" or len({part.cells.type == pa.float32() for part in parts}) == 1:
-        return values
-    # Both are rounded as one was stored, or its 0.1 would differ from the other's.
-    with np.errstate(over="ignore"):
-        rounded = pa.array(values.astype(np.float32)).cast(TEXT).cast(pa.float64()).to_numpy()
-    return np.where(np.isinf(rounded), values, rounded)
+    try:
+        sides = list(map(_values, column, column[::-1], [kind] * 2, [conventions] * 2))
+    except InputError as error:
+        is_new = len(parts) == 1 and not parts[0].sample.is_file  # New rows must keep their kind.
+        if is_new or not all(map(is_wordy, parts)):
+            raise
+        conventions.notes.append(f"{error}. {_AS_LABELS}")
+        return read_labels(parts, conventions.notes)
+    return np.concatenate(sides) if kind == "date" else _same_digits(parts, sides)
+
+
+def _same_digits(parts: list[Part], sides: list[np.ndarray]) -> np.ndarray:
+    """The pooled numbers, of which one format may have kept more digits than the other."""
+    values = np.concatenate(sides)
+    if len({part.cells.type == pa.float32() for part in parts}) > 1:
+        with np.errstate(over="ignore"):
+            rounded = pa.array(values.astype(np.float32)).cast(TEXT).cast(pa.float64()).to_numpy()
+        return np.where(np.isinf(rounded), values, rounded)
+    if parts[0].sample.separator != parts[-1].sample.separator and len(pd.unique(values)) < 2000:
+        # Among few levels, a workbook's 15 digits of a third would tell its rows apart.
+        for low, high in pairwise(np.setxor1d(sides[0], sides[1])):
+            if high - low < min(2e-7 * abs(low), 1e-5) and (low in sides[0]) != (high in sides[0]):
+                values[values == high] = low
+    return values
 
 
 def _values(reading: Reading, other: Reading, kind: Kind, conventions: Conventions) -> np.ndarray:

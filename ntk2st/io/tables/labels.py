@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
@@ -9,8 +10,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ntk2st.io.tables.sample import Part, as_text, listing, quote
-from ntk2st.io.tables.spellings import NO_DATE, read_date, read_number
+from ntk2st.io.tables.sample import TEXT, Part, as_text, listing, quote
+from ntk2st.io.tables.spellings import NO_DATE, is_value, read_date, read_number
 
 # What programs write in place of a value, and what is no label in any column.
 NO_LABEL = {"", "nan", "-nan", "nat", "n/a", "<na>", "null", "\\n"}
@@ -26,6 +27,7 @@ TRUTHS = (
 
 # A whole number gains a point once pandas has held it beside a blank. For the other, see `spell`.
 _PADDED = re.compile(r"(-?\d+)\.0+|(-?\d+\.\d{3})0")
+_ZONE_NAME = re.compile(r":\d\d.* \(?(?!UTC|GMT)[A-Z][\w/]{2}")
 _LEVELS = 10_000  # More labels than these are IDs, not values.
 
 
@@ -48,6 +50,19 @@ def fold_label(label: str) -> str:
     return padded[1] or padded[2] if padded else folded
 
 
+def without_missing(cells: pa.Array) -> pa.Array:
+    """A column as stripped text, with null for each word that stands for no value."""
+    text = pc.utf8_trim_whitespace(as_text(cells))
+    missing = pc.is_in(pc.ascii_lower(text), pa.array(NO_VALUE, TEXT))
+    return pc.if_else(missing, None, text) if missing.true_count else text
+
+
+def is_wordy(part: Part) -> bool:
+    """Whether cells such as ``5 kr`` or ``9:30 EST`` could be labels, and so are never refused."""
+    head = without_missing(part.cells).drop_null()[:50].to_pylist()
+    return 5 * sum(is_value(cell) and not _ZONE_NAME.search(cell) for cell in head) <= len(head)
+
+
 def read_labels(
     parts: Sequence[Part], notes: list[str], known: Collection[str] | None = None
 ) -> pd.Categorical:
@@ -58,15 +73,20 @@ def read_labels(
     spellings, codes = _distinct(parts)
     keys = list(map(fold_label, spellings))
     missing = set(NO_LABEL if known is None else NO_VALUE.difference(known))
-    if known is None and "na" in keys and not _are_codes(set(keys) - missing - {"na", "none"}):
-        missing.add("na")
+    if known is None and "na" in keys:  # Among short codes it is Namibia, or sodium.
+        others = set(keys) - missing - {"na", "none", "no"}
+        if not all(k.isalpha() and len(k) <= 5 for k in others) or 2 not in map(len, others):
+            missing.add("na")
     keys = ["" if key in missing else key for key in keys]
     if len(parts) == 2:
-        folded, distinct = pd.factorize(np.array(keys, object))
-        halves = np.split(folded[codes], [len(parts[0].cells)])
-        shares = (pd.Series(half).value_counts(normalize=True) for half in halves)
-        sides = [dict(zip(distinct[each.index], each, strict=True)) for each in shares]
-        same = _other_marks(*sides) | (_other_spellings(*sides) if len(keys) < _LEVELS else {})
+        # Among IDs, only the words for no value are worth counting.
+        counted = [i for i, key in enumerate(keys) if len(keys) < _LEVELS or key in NO_VALUE]
+        sides = [Counter[str](), Counter[str]()]
+        for side, half in zip(sides, np.split(codes, [len(parts[0].cells)]), strict=True):
+            counts = np.bincount(half, minlength=len(keys))
+            for index in filter(counts.__getitem__, counted):
+                side[keys[index]] += counts[index] / len(half)
+        same = _other_marks(*sides) | _other_spellings(*sides)
         if same:
             own = listing(spellings[keys.index(key)] for key in same)
             meant = listing(filter(None, same.values())) or "missing"
@@ -89,27 +109,19 @@ def _distinct(parts: Sequence[Part]) -> tuple[list[str], np.ndarray]:
     return coded.dictionary.to_pylist(), coded.indices.to_numpy()
 
 
-def _are_codes(keys: set[str]) -> bool:
-    """Whether ``NA`` would be at home among these, as Namibia, North America or sodium."""
-    short = all(key.isalpha() and len(key) <= 5 for key in keys)
-    return short and any(len(key) == 2 for key in keys - {"no"})
-
-
-def _other_marks(x: dict[str, float], y: dict[str, float]) -> dict[str, str]:
+def _other_marks(x: Counter[str], y: Counter[str]) -> dict[str, str]:
     """The words for no value, if by the labels' shares each sample has one that the other lacks."""
     # A stray blank does not count against a sample's own mark.
-    lone = [
-        [m for m in NO_VALUE if own.get(m, 0) > other.get(m, 0) * (1e9 if m else 10)]
-        for own, other in ((x, y), (y, x))
-    ]
+    pairs = (x, y), (y, x)
+    lone = [[m for m in NO_VALUE if a[m] > b[m] * (1e9 if m else 10)] for a, b in pairs]
     return dict.fromkeys(sorted(filter(None, lone[0] + lone[1])), "") if all(lone) else {}
 
 
-def _other_spellings(x: dict[str, float], y: dict[str, float]) -> dict[str, str]:
+def _other_spellings(x: Counter[str], y: Counter[str]) -> dict[str, str]:
     """The labels of ``y`` that ``x`` spells otherwise throughout, as 1 for True or 1,5 for 1.5."""
     meanings = []
     for keys in (set(x), set(y)):
-        flags = next((each for each in TRUTHS if keys - NO_VALUE <= each.keys()), TRUTHS[0])
+        flags = max(TRUTHS, key=lambda truths: len(keys & truths.keys()))
         meanings.append({_meaning(f"{flags[k]:g}" if k in flags else k): k for k in sorted(keys)})
         if len(meanings[-1]) < len(keys):
             return {}  # One sample has both, so they are different labels: 1.1 and 1.10.

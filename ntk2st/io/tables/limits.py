@@ -15,23 +15,14 @@ def check_rows(name: str, count: int) -> None:
         raise InputError(f"{name} has too few rows: {count}, where a test needs {MIN_ROWS}")
 
 
-def check_size(name: str, rows: int, columns: int, cells: int | None = None) -> None:
+def check_size(name: str, rows: int, columns: int, cells: int | None = None, text: int = 0) -> None:
     """Refuse a sample that is past a limit."""
     for count, limit, what in (
         (rows, MAX_ROWS, "rows"),
         (columns, MAX_COLUMNS, "columns"),
         (rows * columns if cells is None else cells, MAX_CELLS, "cells"),
+        (text, MAX_TEXT_BYTES, "bytes of text"),
     ):
         if count > limit:
-            raise InputError(
-                f"{name} has {count:,} {what} or more, over the limit of {limit:,}; keep fewer"
-            )
-
-
-def check_bytes(name: str, size: int) -> None:
-    """Refuse a file whose text is too long to hold."""
-    if size > MAX_TEXT_BYTES:
-        raise InputError(
-            f"{name} holds over the limit of {MAX_TEXT_BYTES / 1e9:g} GB of text; "
-            "save it as Parquet or keep fewer rows"
-        )
+            cause = f"has {count:,} {what} or more, over the limit of {limit:,}; keep fewer"
+            raise InputError(f"{name} {cause}{', or save it as Parquet' * ('text' in what)}")

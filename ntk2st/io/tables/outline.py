@@ -183,7 +183,7 @@ def trim_rows(sample: Sample, short: np.ndarray | None = None) -> None:
 
 
 def align(samples: Sequence[Sample]) -> None:
-    """Settle from both files what each left open: its first row, and its empty columns."""
+    """Settle from both files what each left open: its first row, and what is empty."""
     for one, other in zip(samples, reversed(samples), strict=True):
         if one.names is None and one.separator is not None and other.names and len(one):
             first = list(map(tidy, one.row(0)))
@@ -199,7 +199,14 @@ def align(samples: Sequence[Sample]) -> None:
         shared = set() if x.names or y.names else spare[0] & spare[-1]
         spare = [own if s.names else shared for s, own in zip(samples, spare, strict=True)]
     for sample, dropped in zip(samples, spare, strict=True):
-        _trim_blanks(sample, dropped)
+        # The name that pandas would give, so that the column can be ignored.
+        sample.names = sample.names and [n or f"Unnamed: {i}" for i, n in enumerate(sample.names)]
+        sample.keep_columns(kept := [i for i in range(len(sample.columns)) if i not in dropped])
+        if len(kept) > 1:
+            _drop(sample, _rows_where(sample, _is_missing), "empty row")
+        elif kept and sample.separator is not None and (count := blank(sample.columns[0]).sum()):
+            rows = counted(int(count), "empty row")
+            sample.notes.append(f"{sample.name} has one column, so {rows} counted as missing.")
 
 
 def _spare_columns(sample: Sample) -> set[int]:
@@ -217,18 +224,6 @@ def _spare_columns(sample: Sample) -> set[int]:
         elif blank(cells[:50]).all() and blank(cells).all():
             spare.add(index)
     return spare
-
-
-def _trim_blanks(sample: Sample, spare: set[int]) -> None:
-    """Drop the spare columns, then the rows with no value at all."""
-    # The name that pandas would give, so that the column can be ignored.
-    sample.names = sample.names and [n or f"Unnamed: {i}" for i, n in enumerate(sample.names)]
-    sample.keep_columns(kept := [i for i in range(len(sample.columns)) if i not in spare])
-    if len(kept) > 1:
-        _drop(sample, _rows_where(sample, _is_missing), "empty row")
-    elif kept and sample.separator is not None and (count := int(blank(sample.columns[0]).sum())):
-        rows = counted(count, "empty row")
-        sample.notes.append(f"{sample.name} has one column, so {rows} counted as missing.")
 
 
 def _drop(sample: Sample, rows: Sequence[int] | np.ndarray, noun: str) -> None:

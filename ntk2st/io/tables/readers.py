@@ -95,15 +95,13 @@ def _suffix(path: Path) -> str:
 
 
 def _read(path: Path, suffix: str, sheet: str | None, encodings: Iterator[str | None]) -> Sample:
-    notes: list[str] = []
     with reading(path):
-        if suffix in _TEXT:
-            reader = _read_records if "json" in suffix else read_delimited
-            sample = reader(str(path), read_text(path, next(encodings), notes))
-        elif suffix in _WORKBOOKS:
-            sample = read_sheet(path, sheet)
-        else:
-            sample = _read_array(path) if suffix == ".npy" else _read_parquet(path)
+        if suffix in _WORKBOOKS:
+            return read_sheet(path, sheet)
+        if suffix not in _TEXT:
+            return _read_array(path) if suffix == ".npy" else _read_parquet(path)
+        reader, notes = _read_records if "json" in suffix else read_delimited, list[str]()
+        sample = reader(str(path), read_text(path, next(encodings), notes))
     sample.notes[:0] = notes
     return sample
 
@@ -151,10 +149,13 @@ def _read_records(name: str, data: bytes) -> Sample:
     # Only the cells that are there, so that a file with ever new keys is refused at little cost.
     pieces: dict[str, list[tuple[np.ndarray, pa.Array]]] = defaultdict(list)
     while chunk := list(islice(records, _CHUNK)):
-        found: dict[str, dict[int, Any]] = defaultdict(dict)
+        shapes, found = defaultdict(list), defaultdict[str, dict[int, Any]](dict)
         for row, (_, record) in enumerate(chunk, len(lines)):
-            for key, value in record.items():
-                found[key][row] = value
+            shapes[tuple(record)].append(row)
+        for keys, rows in shapes.items():  # Records with the same keys are transposed at once.
+            values = zip(*(chunk[row - len(lines)][1].values() for row in rows), strict=True)
+            for key, column in zip(keys, values, strict=True):
+                found[key].update(zip(rows, column, strict=True))
         lines += [number for number, _ in chunk]
         check_size(name, len(lines), len(pieces.keys() | found.keys()))
         for key, cells in found.items():

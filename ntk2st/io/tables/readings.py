@@ -1,5 +1,6 @@
 """What each sample's part of a column could be, and which convention both are read by."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -9,18 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ntk2st.io.tables.labels import NO_VALUE, TRUTHS
-from ntk2st.io.tables.sample import DATE, TEXT, ZONED, Part, Sample, as_text, mask, quote
-from ntk2st.io.tables.spellings import (
-    MARKS,
-    ORDERS,
-    SPAN,
-    read_bare_numbers,
-    read_date,
-    read_number,
-)
+from ntk2st.io.tables.labels import TRUTHS, is_wordy, without_missing
+from ntk2st.io.tables.sample import DATE, TEXT, ZONED, Part, Sample, mask, quote
+from ntk2st.io.tables.spellings import GRAMMARS, MARKS, ORDERS, SPAN, read_date, read_number
 
-_NO_VALUE = pa.array(sorted(NO_VALUE), TEXT)
 _HABIT = 10  # So many cells do not all fall on one side by chance.
 _MEANINGS = {
     "number": ("decimal mark", "--decimal . or --decimal ,", "to numbers first"),
@@ -50,21 +43,16 @@ class Reading:
         known = self.known if len(self.values) > 1 else slice(0)
         return [key for key, values in self.values.items() if not np.isnan(values[known]).any()]
 
-
-def without_missing(cells: pa.Array) -> pa.Array:
-    """A column as stripped text, with null for each word that stands for no value."""
-    text = pc.utf8_trim_whitespace(as_text(cells))
-    missing = pc.is_in(pc.ascii_lower(text), _NO_VALUE)
-    return pc.if_else(missing, None, text) if missing.true_count else text
+    @property
+    def proven(self) -> set[str]:
+        return set(possible) - {""} if len(possible := self.conventions) == 1 else set()
 
 
 def read_part(part: Part) -> Reading:
     """Find what a part's cells spell."""
-    cells = without_missing(part.cells) if part.cells.type == TEXT else part.cells
-    if cells.null_count == len(cells):
-        return Reading(part, "blank")
-    if cells.type == TEXT:
-        if numbers := read_bare_numbers(cells):
+    if (cells := part.cells).type == TEXT:
+        # Most columns need no cleaning, so they are tried without it first.
+        if numbers := _bare_numbers(cells) or _bare_numbers(cells := without_missing(cells)):
             return Reading(part, "number", numbers)
         for kind in (DATE, ZONED):  # Arrow reads ISO 8601 far faster than anything else.
             with suppress(pa.ArrowInvalid):
@@ -73,6 +61,8 @@ def read_part(part: Part) -> Reading:
                 break
         else:
             return read_distinct(part)
+    if cells.null_count == len(cells):
+        return Reading(part, "blank")
     is_number = not pa.types.is_temporal(cells.type)
     values = (cells.cast(pa.float64(), safe=False) if is_number else cells).to_numpy(False)
     if values.dtype.kind == "m":
@@ -81,34 +71,51 @@ def read_part(part: Part) -> Reading:
     return Reading(part, "number" if is_number else "date", {"": values}, units=units)
 
 
+def _bare_numbers(text: pa.Array) -> dict[str, np.ndarray]:
+    """Read a column quickly under each mark that fits all of it, or ``""`` if it has neither."""
+    # Searching the characters as one string is many times faster than cell by cell.
+    characters = bytes(text.drop_null().buffers()[2] or b"")
+    held, values = {mark for mark in MARKS if mark.encode() in characters}, {}
+    for mark in MARKS if held else [""]:
+        with suppress(ValueError):
+            for cells in (text[:1000], text):  # Failing on the whole column would be slow.
+                for thousands in held - {mark}:
+                    if pc.match_substring_regex(cells, GRAMMARS[mark].pattern).false_count:
+                        raise ValueError(f"{thousands} does not stand between thousands")
+                    cells = pc.replace_substring(cells, thousands, "")
+                cells = pc.replace_substring(cells, ",", ".") if mark == "," else cells
+                numbers = cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+            values[mark] = numbers
+    return {mark: numbers for mark, numbers in values.items() if not np.isnan(numbers).all()}
+
+
 def read_distinct(part: Part, read: Callable[[str], tuple] = read_number) -> Reading:
     """Read each distinct spelling once: as a flag, a date or a number, or only by ``read``."""
     text = without_missing(part.cells)
     coded = text.fill_null("").dictionary_encode()
     spellings, codes = coded.dictionary.to_pylist(), coded.indices.to_numpy()
-    keys = [spelling.lower().removesuffix(".0") for spelling in spellings]
     for truths in TRUTHS if read is read_number else ():
+        keys = (spelling.lower().removesuffix(".0") for spelling in spellings)
         if all(key in truths for key in keys if key):
-            flags = np.array([truths.get(key, np.nan) for key in keys])
+            flags = np.array([truths.get(s.lower().removesuffix(".0"), np.nan) for s in spellings])
             return Reading(part, "boolean", {"": flags[codes]})
 
-    *by_mark, units = zip(*map(read, spellings), strict=True)
-    values, is_dated = np.array(by_mark), False
-    if read is read_number:
-        *by_order, zones = zip(*map(read_date, spellings), strict=True)
-        dates = np.array(by_order, np.int64).view("M8[us]")
-        if is_dated := np.isnan(dates).all(axis=0).sum() < np.isnan(values).all(axis=0).sum():
-            values, units = dates, zones
+    found = np.fromiter(map(read, spellings), "f8,f8,O")
+    values, units, is_dated = np.array([found["f0"], found["f1"]]), found["f2"], False
+    if read is read_number and 2 * (unread := np.isnan(values).all(axis=0).sum()) > len(found):
+        found = np.fromiter(map(read_date, spellings), "i8,i8,O")
+        dates = np.array([found["f0"], found["f1"]]).view("M8[us]")
+        if is_dated := np.isnan(dates).all(axis=0).sum() < unread:
+            values, units = dates, found["f2"]
     known = ~np.isnan(values).all(axis=0)
     words = np.flatnonzero(mask(text.is_valid()) & ~known[codes])
     if not known.any():
         return Reading(part, "words" if len(words) else "blank", words=words, units={})
-    starts = np.unique(codes, return_index=True)[1]
-    rows = {units[code]: int(starts[code]) for code in np.flatnonzero(known)[::-1]}
-    keys = (
-        [""] if np.array_equal(values[0], values[1], True) else list(ORDERS if is_dated else MARKS)
-    )
-    keyed = {key: each[codes] for key, each in zip(keys, values, strict=False)}
+    starts = np.unique(codes, return_index=True)[1][known].tolist()
+    rows = dict(zip(units[known][::-1], starts[::-1], strict=True))
+    agree = np.array_equal(values[0], values[1], True)
+    names = [""] if agree else ORDERS if is_dated else MARKS
+    keyed = {key: each[codes] for key, each in zip(names, values, strict=False)}
     return Reading(part, "date" if is_dated else "number", keyed, words, dict(sorted(rows.items())))
 
 
@@ -122,11 +129,8 @@ class Conventions:
 
     given: dict[str, str | None]  # The user's, for "number" and "date", where a part allows both.
     notes: list[str]
-    shown: dict[tuple[Sample, str], set[str]] = field(default_factory=dict)  # Beyond doubt.
-
-    def observe(self, reading: Reading) -> None:
-        """Count a part as evidence for the other columns."""
-        self.shown.setdefault((reading.part.sample, reading.kind), set()).update(_proven(reading))
+    # What the columns of each sample and kind show beyond doubt.
+    shown: dict[tuple[Sample, str], set[str]] = field(default_factory=lambda: defaultdict(set))
 
     def values(self, reading: Reading, other: Reading) -> np.ndarray:
         """The values of a part, beside the other sample's part or beside itself."""
@@ -138,11 +142,10 @@ class Conventions:
             raise part.error(row, f"{cause}; use only one")
         if len(possible) == 1:
             return reading.values[possible[0]]
-        choice, borrowed = self._choose(reading, other)
+        choice, borrowed, row = self._choose(reading, other)
         theirs = other.conventions if other.kind == kind else []
         theirs = [self._choose(other, reading)[0]] if len(theirs) == 2 else theirs
         if (differs := bool(set(theirs) - {"", choice})) or borrowed:
-            row = int(_open(reading).argmax())
             how = f"by another {_MEANINGS[kind][0]} than" if differs else "after"
             self.notes.append(
                 f"In column {quote(part.name)} of {part.sample.name}, {part.cell(row)} was read as "
@@ -150,11 +153,12 @@ class Conventions:
             )
         return reading.values[choice]
 
-    def _choose(self, reading: Reading, other: Reading) -> tuple[str, bool]:
-        """The convention of a part that allows both, and whether only the other sample shows it."""
-        sample, kind, rows = reading.part.sample, reading.kind, _open(reading)
-        here, there = (self.shown.get((r.part.sample, kind), set()) for r in (reading, other))
-        theirs = _proven(other) if other.kind == kind else set()
+    def _choose(self, reading: Reading, other: Reading) -> tuple[str, bool, int]:
+        """An open part's convention, whether only the other sample shows it, and an open row."""
+        rows = np.not_equal(*reading.values.values()) & reading.known
+        sample, kind, row = reading.part.sample, reading.kind, int(rows.argmax())
+        here, there = (self.shown[r.part.sample, kind] for r in (reading, other))
+        theirs = other.proven if other.kind == kind else set()
         point = r"^\d\d?\." if kind == "date" else r"\."
         usual = set[str]()  # No country writes month.day.year, and semicolons go with commas.
         if _found(reading.part.cells.filter(rows), point).all():
@@ -170,24 +174,20 @@ class Conventions:
         ]
         for rank, options in enumerate([*evidence, theirs, here | there, usual, here]):
             if len(found := list(filter(None, options))) == 1:
-                return found[0], rank >= len(evidence) and found[0] not in here | usual
-        row, (_, flags, by_hand) = int(rows.argmax()), _MEANINGS[kind]
+                return found[0], rank >= len(evidence) and found[0] not in here | usual, row
+        _, flags, by_hand = _MEANINGS[kind]
         meanings = " or ".join(_show(values[row]) for values in reading.values.values())
         remedy = f"say which with {flags}" if sample.is_file else f"convert the column {by_hand}"
-        raise reading.part.error(row, f"{reading.part.cell(row)} could mean {meanings}; {remedy}")
+        error = reading.part.error(row, f"{reading.part.cell(row)} could mean {meanings}; {remedy}")
+        if not (is_wordy(reading.part) and is_wordy(other.part)):
+            raise error
+        guess = "dmy" if kind == "date" else max(MARKS, key=lambda m: abs(reading.values[m][row]))
+        self.notes.append(f"{error}. It was read as {_show(reading.values[guess][row])}.")
+        return guess, False, row
 
 
 def _show(value: np.generic) -> str:
     return str(value)[:10] if isinstance(value, np.datetime64) else f"{value:.15g}"
-
-
-def _proven(reading: Reading) -> set[str]:
-    return set(possible) - {""} if len(possible := reading.conventions) == 1 else set()
-
-
-def _open(reading: Reading) -> np.ndarray:
-    """The rows whose value depends on the convention."""
-    return np.not_equal(*reading.values.values()) & reading.known
 
 
 def _found(cells: pa.Array, pattern: str) -> np.ndarray:

@@ -3,7 +3,6 @@
 import io
 import re
 import zipfile
-from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 
@@ -13,11 +12,10 @@ from python_calamine import CalamineWorkbook as Book
 
 from ntk2st.errors import InputError
 from ntk2st.io.tables.labels import fold_label
-from ntk2st.io.tables.limits import MIN_ROWS, check_bytes, check_size
+from ntk2st.io.tables.limits import MIN_ROWS, check_size
 from ntk2st.io.tables.outline import Row, find_outline, trim_rows
 from ntk2st.io.tables.sample import Sample, blank, from_values, listing, quote, spell
 
-_CORNER = re.compile(rb'<dimension ref="\w+:([A-Z]+)(\d+)"')
 _PLACE = re.compile(rb'(<(?:row|c) (?:[^>]* )?r=")([A-Z]*)(\d+)')
 _EMPTY_ROWS = re.compile(rb'rows-repeated="\d{6,}(?="[^>]*>(<(?![^>]*value)[^>]*/>)*</table:t)')
 _GAP = 100  # Longer runs of empty rows are cut to this in a sheet that is nearly all empty.
@@ -55,31 +53,29 @@ def read_sheet(path: Path, wanted: str | None) -> Sample:
 
 def _compact(path: Path) -> bytes:
     """The workbook with stray far cells moved in, as the library holds every cell before them."""
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as book:
-            check_bytes(str(path), sum(member.file_size for member in book.infolist()))
-            if closed := dict(_closed_gaps(book)):
-                with zipfile.ZipFile(compact := io.BytesIO(), "w") as copy:
-                    for name in book.namelist():
-                        copy.writestr(name, closed.get(name) or book.read(name))
-                return compact.getvalue()
-    return path.read_bytes()
+    if not zipfile.is_zipfile(path):
+        return path.read_bytes()
+    with zipfile.ZipFile(path) as book, zipfile.ZipFile(compact := io.BytesIO(), "w") as copy:
+        check_size(str(path), 0, 0, text=sum(member.file_size for member in book.infolist()))
+        for name in book.namelist():
+            copy.writestr(name, _closed_gaps(book.read(name)))
+    return compact.getvalue()
 
 
-def _closed_gaps(book: zipfile.ZipFile) -> Iterator[tuple[str, bytes]]:
-    for member in book.infolist():
-        if member.filename == "content.xml":  # OpenDocument counts its empty rows.
-            yield member.filename, _EMPTY_ROWS.sub(b'rows-repeated="%d' % _GAP, book.read(member))
-        with book.open(member) as file:
-            corner = _CORNER.search(file.read(4096))
-        if corner and int(corner[2]) * 26 ** len(corner[1]) > max(10**7, 26 * member.file_size):
-            pieces = _PLACE.split(book.read(member))
-            rows, which = np.unique(np.array(pieces[3::4]).astype(int), return_inverse=True)
-            pieces[3::4] = np.diff(rows, prepend=0).clip(max=_GAP).cumsum()[which].astype(bytes)
-            used = sorted({b"", *pieces[2::4]}, key=lambda letters: (len(letters), letters))
-            free = (bytes(s) for n in range(4) for s in product(range(65, 91), repeat=n))  # A to Z.
-            pieces[2::4] = map(dict(zip(used, free, strict=False)).__getitem__, pieces[2::4])
-            yield member.filename, b"".join(pieces)
+def _closed_gaps(xml: bytes) -> bytes:
+    # The cells tell the size, which a sheet may not declare.
+    if not (last := _PLACE.match(xml, max(xml.rfind(b"<c "), 0))):
+        return _EMPTY_ROWS.sub(b'rows-repeated="%d' % _GAP, xml)  # OpenDocument counts them.
+    letters = 1 + sum(bool(re.search(rb' r="[A-Z]{%d}' % n, xml)) for n in (2, 3))
+    if int(last[3]) * 26**letters <= max(10**7, 26 * len(xml)):
+        return xml
+    pieces = _PLACE.split(xml)
+    rows, which = np.unique(np.array(pieces[3::4]).astype(int), return_inverse=True)
+    pieces[3::4] = np.diff(rows, prepend=0).clip(max=_GAP).cumsum()[which].astype(bytes)
+    used = sorted({b"", *pieces[2::4]}, key=lambda letters: (len(letters), letters))
+    free = (bytes(s) for n in range(4) for s in product(range(65, 91), repeat=n))  # A to Z.
+    pieces[2::4] = map(dict(zip(used, free, strict=False)).__getitem__, pieces[2::4])
+    return b"".join(pieces)
 
 
 def _choose(name: str, book: Book, wanted: str | None, notes: list[str]) -> CalamineSheet:

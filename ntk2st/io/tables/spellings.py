@@ -10,8 +10,6 @@ from math import isnan, nan
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 MARKS, ORDERS = (".", ","), ("dmy", "mdy")
 NO_DATE = np.datetime64("NaT", "us")
@@ -37,19 +35,21 @@ _DRESSED, _PATTERNED = (
         (r"[^\d+(.,-]\D{0,30}?", "-", r"[^\d\s.,:)@_-].{0,30}?"),
     )
 )
+_NO_MONEY = re.compile(rf"({_MONEY})\s*-|-\s*({_MONEY})")
 _SIGNS = {"": 1, "+": 1, "-": -1, "()": -1}
 _POWERS = {"k": 3, "m": 6, "mn": 6, "b": 9, "bn": 9}
-_CLOCKED = re.compile(rf"(?:(?P<days>-?[0-9]{{1,6}}) days?,? \+?)?(?P<minus>-)?{_CLOCK}")
+_CLOCKED = re.compile(rf"(?:(?P<days>-?[0-9]{{1,6}}) ?d(?:ays?)?,? \+?)?(?P<minus>-)?{_CLOCK}")
+_NO_CENTS = re.compile(r"(?<=\d)[.,][-–—]+(?![\w-])")  # The dash of the price 12.- is no sign.
 _AMOUNT = r"(\d+(?:\.\d+)?) ?(w(?:eek)?|d(?:ay)?|h(?:our|r)?|ms|m(?:in|inute)?|s(?:ec|econd)?)s?"
 # Left to itself, pandas takes the metres of 5m and the month of P1M for minutes.
 _SPAN = re.compile(rf"(?![-\d. ]+[mw]$|-?p[^t]*m)-?(?:p?t?{_AMOUNT},? ?){{1,6}}")
 _PANDAS_UNITS = {"w": "W", "week": "W", "d": "D", "day": "D", "ms": "ms"}
-_GRAMMARS = {
+GRAMMARS = {
     mark: re.compile(
         rf"^[-+]?(?:(?:[0-9]+(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?|(?i:inf|infinity)"
-        rf"|[1-9][0-9]{{0,2}}(?:[{other}{_GAPS}][0-9]{{3}})+(?:[{mark}][0-9]*)?)$"
+        rf"|[1-9][0-9]{{0,2}}{lakhs}(?:[{other}{_GAPS}][0-9]{{3}})+(?:[{mark}][0-9]*)?)$"
     )
-    for mark, other in (MARKS, MARKS[::-1])
+    for mark, other, lakhs in ((".", ",", "(?:,[0-9]{2})*"), (",", ".", ""))
 }
 _TO_PYTHON = {".": str.maketrans("", "", "," + _GAPS), ",": str.maketrans(",", ".", "." + _GAPS)}
 
@@ -67,9 +67,14 @@ _SHAPE = (
 _MOMENT = re.compile(
     rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?(?P<day>{_SHAPE})"
     rf"(?:(?:[t:_]|,? +(?:at |- )?){_CLOCK}"
-    r" ?(?P<zone>[a-z]{1,5}|[a-z]+/[a-z_/-]+)??(?:(?P<ahead>[-+][01]?\d):?(?P<past>[0-5]\d)?)?"
-    r"(?: \(?[a-z]{3,5}\)?| ?\[[\w/]+\])??(?P<year> \d{4})?)?",
+    r" ?(?P<zone>[a-z]{1,5}|etc/gmt[-+]\d+|[a-z]+/[a-z_/-]+|[a-z ]+ time)??"
+    r"(?:(?P<ahead>[-+][01]?\d):?(?P<past>[0-5]\d)?)?"
+    r"(?: [a-z]{3,5}| \([a-z ]+\)| ?\[[\w/]+\])??(?P<year> \d{4})?)?",
     re.ASCII | re.IGNORECASE,
+)
+_YEAR_FIRST = re.compile(  # With any marks or none, as in 20240131_0930.
+    r"(19\d\d|20\d\d)(?:[^\dA-Z]+(\d\d?)[^\dA-Z]+(\d\d?)[.日일]?|(\d\d)(\d\d)(?=.))"
+    r"(?:[-_T ]+(\d\d)[-_.:h]?(\d\d)[-_.:]?(\d\d(?:\.\d+)?)?(\D.*)?)?"
 )
 # Hours ahead of UTC. Other abbreviations, such as IST and CST, stand for several zones.
 _ZONES: dict[str, float] = {"Z": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "BST": 1, "CET": 1}
@@ -88,18 +93,21 @@ def read_number(cell: str) -> tuple[float, float, str]:
     if ":" in cell and (clock := _CLOCKED.fullmatch(cell)):
         total = int(clock["days"] or 0) * 86_400 + _seconds(clock) * (-1 if clock["minus"] else 1)
         return total, total, SPAN
-    cell = cell.replace("−", "-").replace("–", "-")
+    if "-" in (cell := cell.replace("−", "-").replace("–", "-")):
+        # Accountants write a dash for zero.
+        zero = _NO_MONEY.fullmatch(cell)
+        cell = f"{zero[1] or zero[2]}0" if zero else _NO_CENTS.sub("", cell)
     if found := _DRESSED.fullmatch(cell):
         unit = found["before"] or found["after"] or ""
         return _by_mark(found, unit, -2 * (unit == "%"))
-    zero = re.fullmatch(rf"({_MONEY})\s*-|-\s*({_MONEY})", cell) if "-" in cell else None
-    return read_number(f"{zero[1] or zero[2]}0") if zero else (nan, nan, "")  # As accountants do.
+    return nan, nan, ""
 
 
 def read_span(cell: str) -> tuple[float, float, str]:
     """As `read_number`, and also spans such as ``296 days``, ``PT1M30S`` and ``18.00.00``."""
-    if re.fullmatch(r"([01]?\d|2[0-3])\.\d\d\.\d\d", cell):
-        return read_number(cell.replace(".", ":"))
+    if re.fullmatch(r"([01]?\d|2[0-3])\.\d\d\.\d\d|\d+h\d\d", cell):
+        return read_number(re.sub(r"[.h]", ":", cell))
+    cell = re.sub(r"^(\d+)[-.](?=\d\d:\d\d:)", r"\1d ", cell).replace("P0Y0M", "P")
     if amounts := _SPAN.fullmatch(cell.lower()) and re.findall(_AMOUNT, cell.lower()):
         spelled = " ".join(n + _PANDAS_UNITS.get(u, u[0].replace("m", "min")) for n, u in amounts)
         with suppress(ValueError, OverflowError):
@@ -115,16 +123,14 @@ def read_patterned(cell: str) -> tuple[float, float, str]:
         >>> read_patterned("$5.1K"), read_patterned("12,5kg"), read_patterned("A12")
         ((5100.0, nan, '$'), (nan, 12.5, 'kg'), (nan, nan, ''))
     """
-    if is_value(cell) or not (found := _PATTERNED.fullmatch(cell.replace("−", "-"))):
+    cell = _NO_CENTS.sub("", cell.replace("−", "-"))
+    if is_value(cell) or not (found := _PATTERNED.fullmatch(cell)):
         return read_number(cell)
     before, digits, after = found["before"] or "", found["digits"], found["after"] or ""
     is_money = re.search(_MONEY, cell) or re.search(r"\d[.,]\d\d$", digits)
     glued = re.search(r"[^\W\d][-.]?$|[#/]$", cell[: found.start("digits")])
-    if (
-        re.match(r"0\d|.*\.$", digits)
-        or (glued and not is_money)
-        or (digits == "-" and len(cell) > 6)
-    ):
+    is_code = re.match(r"0\d|.*\.$", digits) or (digits == "-" and len(cell) > 6)
+    if is_code or (glued and not is_money):
         return nan, nan, ""
     size, _, rest = after.partition(" ")
     is_short = re.search(r"\d([kKM]|bn)\b|[.,]\d+B\b", cell) or re.search(_MONEY, cell)
@@ -138,7 +144,7 @@ def _by_mark(found: re.Match[str], unit: str, power: int) -> tuple[float, float,
     digits, values = "0" if found["digits"] == "-" else found["digits"], [nan, nan]
     exponent = f"e{power}" if power else ""  # 12.3 / 100 would not give the float that 0.123 gives.
     for index, mark in enumerate(MARKS):
-        if _GRAMMARS[mark].match(digits):
+        if GRAMMARS[mark].match(digits):
             with suppress(ValueError):
                 values[index] = float(digits.translate(_TO_PYTHON[mark]) + exponent)
     return sign * values[0], sign * values[1], _CURRENCIES.get(unit, unit)
@@ -157,35 +163,15 @@ def _seconds(clock: re.Match[str]) -> float:
     return (hours * 60 + int(clock["minutes"])) * 60 + seconds
 
 
-def read_bare_numbers(text: pa.Array) -> dict[str, np.ndarray]:
-    """Read a column quickly under each mark that fits all of it, or ``""`` if it has neither."""
-    # Searching the characters as one string is many times faster than cell by cell.
-    characters = text.drop_null().buffers()[2].to_pybytes()
-    held = [mark for mark in MARKS if mark.encode() in characters]
-    values = {}
-    for mark in MARKS if held else [""]:
-        with suppress(ValueError):
-            _cast(text[:1000], mark, held)  # Failing on the whole column would be slow.
-            values[mark] = _cast(text, mark, held)
-    return values
-
-
-def _cast(text: pa.Array, mark: str, held: list[str]) -> np.ndarray:
-    for thousands in set(held) - {mark}:
-        if pc.match_substring_regex(text, _GRAMMARS[mark].pattern).false_count:
-            raise ValueError(f"{thousands} does not stand between thousands")
-        text = pc.replace_substring(text, thousands, "")
-    if mark == ",":
-        text = pc.replace_substring(text, ",", ".")
-    return text.cast(pa.float64()).to_numpy(zero_copy_only=False)
-
-
 def read_date(cell: str) -> tuple[int, int, str]:
     """A stripped cell's microseconds since 1970 under each order, or NaT's, and its zone.
 
     The zone is ``"UTC"`` if the time could be taken there, and otherwise as written.
     """
-    if not (found := _MOMENT.fullmatch(cell)):
+    if not (found := _MOMENT.fullmatch(cell)) and (loose := _YEAR_FIRST.fullmatch(cell)):
+        date, clock = (filter(None, each) for each in (loose.groups()[:5], loose.groups()[5:8]))
+        found = _MOMENT.fullmatch(f"{'-'.join(date)} {':'.join(clock)}{loose[9] or ''}".strip())
+    if not found:
         return _NEVER, _NEVER, ""
     text, zone = (found["day"] + (found["year"] or "")).lower(), found["zone"] or ""
     time, ahead = _seconds(found) if found["hours"] else 0, _ZONES.get(zone.upper())

@@ -2,7 +2,9 @@
 
 import datetime as dt
 import gzip
+import io
 import json
+import re
 import zipfile
 
 import numpy as np
@@ -227,17 +229,36 @@ def test_the_limit_on_text_counts_it_unpacked(read, monkeypatch):
         read(gzip.compress(CLEAN.encode() * 100), suffix=".csv.gz")
 
 
-def test_a_file_that_only_repeats_itself_is_refused_unread(read, monkeypatch):
-    monkeypatch.setattr(decoding, "_BOMB_BYTES", 1000)
-    with pytest.raises(InputError, match="200 times its size; if that is right, unpack it"):
-        read(gzip.compress(CLEAN.encode() * 10**5), suffix=".csv.gz")
+def test_a_gzip_is_held_to_the_limits_alone_however_well_it_packs(read, monkeypatch, tmp_path):
+    packed = gzip.compress(b"a,b\n" + b'"1",2\n' * 5000)
+    assert read(packed, suffix=".csv.gz").n_x == 5000
+    monkeypatch.setattr(limits, "MAX_ROWS", 100)
+    with pytest.raises(InputError, match="rows or more, over the limit"):
+        decoding.read_text(tmp_path / "x.csv.gz", None, [])
+    monkeypatch.setattr(decoding, "_LONG", 1000)
+    with pytest.raises(InputError, match="has no line end"):
+        read(gzip.compress(b"0" * 2000), suffix=".csv.gz")
 
 
+@pytest.mark.parametrize("declared", [True, False])
 @pytest.mark.parametrize("place", ["Z1048576", "XFD1048576"])
-def test_a_stray_far_cell_in_a_workbook_is_passed_over(tmp_path, place):
+def test_a_stray_far_cell_in_a_workbook_is_passed_over(tmp_path, place, declared):
     book = openpyxl.load_workbook(save_book(tmp_path / "x.xlsx", data=[["a"], [1], [None], [2]]))
     book.active[place] = " "
-    book.save(path := tmp_path / "y.xlsx")
+    book.save(saved := io.BytesIO())
+    with zipfile.ZipFile(saved) as old, zipfile.ZipFile(path := tmp_path / "y.xlsx", "w") as new:
+        for name in old.namelist():
+            xml = old.read(name)
+            new.writestr(name, xml if declared else re.sub(rb"<dimension [^>]*>", b"", xml))
     table = read_table(path, tmp_path / "x.xlsx")
     assert_both(table, [[1], [None], [2]], "a")
     assert table.lines.tolist() == [2, 3, 4] * 2
+
+
+def test_a_format_that_keeps_fewer_digits_adds_no_levels(tmp_path):
+    frame = pd.DataFrame({"v": [100 / 7, 1 / 3, 0.1 + 0.2] * 2})
+    frame.to_csv(tmp_path / "x.csv", index=False)
+    frame.to_excel(tmp_path / "y.xlsx", index=False)
+    frame.to_json(tmp_path / "y.jsonl", orient="records", lines=True)
+    for other in ("y.xlsx", "y.jsonl"):
+        assert read_table(tmp_path / "x.csv", tmp_path / other).frame["v"].nunique() == 3

@@ -164,6 +164,9 @@ def test_one_pattern_around_a_number_is_that_number(column, form, unit):
         (["$ -", "$ (1,234.50)"], ["0", "-1234.5"], [0, -1234.5]),
         (["$950", "$5.1K", "$1.2M"], ["950", "5100", "1200000"], [950, 5100, 1_200_000]),
         (["12.5kg", "0", "3kg"], ["12.5kg", "0kg", "3kg"], [12.5, 0, 3]),
+        (["12.-", "CHF 7.–", "3,-"], ["12", "7", "3"], [12, 7, 3]),
+        (["₹1,23,456.5", "₹7"], ["123456.5", "7"], [123_456.5, 7]),
+        (["1-00:00:30", "13h05"], ["1d 00:00:30", "13:05"], [86_430, 47_100]),
         (["12.5kg", "3kg"], ["12.5 kg", "3 kg"], [12.5, 3]),
     ],
 )
@@ -195,9 +198,33 @@ def test_a_few_recurring_levels_stay_labels(column):
     assert cells(column(["36 months", "60 months"] * 3)) == ["36 months", "60 months"] * 3
 
 
-def test_a_quantity_that_must_stay_labels_is_noted(read):
-    table = read("v\n" + "".join(f"{n}.5kg\n{n}.5lb\n" for n in MANY))
+@pytest.mark.parametrize(
+    "form", ["{0}.5kg\n{0}.5lb", "{0} août 20{0:02}", "2024-W{}", "{0}y {0}m", "kr{}.5"]
+)
+def test_a_quantity_that_must_stay_labels_is_noted(read, form):
+    table = read(
+        "v;n\n" + "".join(form.format(n).replace("\n", ";1\n") + ";1\n" for n in range(1, 29))
+    )
     assert "compared as labels, hiding any shift" in table.notes[0]
+
+
+def test_codes_are_not_suspected_of_being_quantities(read):
+    assert read("a,b\n" + "".join(f"A{n},Store {n}\n" for n in MANY)).notes == ()
+
+
+@pytest.mark.parametrize(
+    ("spelled", "first", "note"),
+    [
+        (["5,000 kr", "7,250 kr"], 5000, "--decimal"),
+        (["01/02/2024 10:00 CET"] * 2, pd.Timestamp("2024-02-01 09:00"), "--dates"),
+        (["1.5kg", "2,5kg", "3,5kg"], "1.5kg", "another decimal mark"),
+        (["2024-01-31 10:00 EST"] * 9 + ["soon"], "2024-01-31 10:00 EST", "'soon' is not a date"),
+    ],
+)
+def test_a_fault_in_what_could_be_labels_is_a_warning(read, spelled, first, note):
+    table = read("v,n\n" + "".join(f'"{cell}",1\n' for cell in spelled))
+    assert table.frame["v"][0] == first
+    assert any(note in each for each in table.notes)
 
 
 @pytest.mark.parametrize(
@@ -212,6 +239,10 @@ def test_a_quantity_that_must_stay_labels_is_noted(read):
         "1.3.2024 20.43.20",
         "2024-03-01 20:43:20,000",
         "2024-03-01 20:43:20 IST",
+        "2024-03-01 15:43:20 Etc/GMT+5",
+        "Fri Mar 01 2024 21:43:20 GMT+0100 (Central European Standard Time)",
+        "20240301T204320Z",
+        "2024年3月1日 20:43:20",
     ],
 )
 def test_spellings_of_a_moment(column, spelled):

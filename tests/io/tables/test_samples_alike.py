@@ -49,13 +49,14 @@ def test_a_file_that_is_not_unicode_is_named_with_the_flag(read):
     for y, encoding in [(TOWNS, ["cp1250", "utf-8"]), (x, ["cp1250"])]:
         table = read(x, y, encoding=encoding)
         assert_both(table, [["Łódź", 1], ["Gdańsk", 2]], ["town", "n"])
-        assert table.notes == ()
-    assert "looks like UTF-8" in read(TOWNS, encoding=["latin-1"]).notes[0]
+        assert "x.csv was read as cp1250" in table.notes[0]
 
 
-def test_one_foreign_row_does_not_garble_the_rest(read):
-    with pytest.raises(InputError, match=r"x\.csv, line 4 is not UTF-8.*--encoding"):
-        read(TOWNS.encode() + "Zürich,3\n".encode("cp1252"))
+def test_one_foreign_row_is_warned_of_and_can_be_located(read):
+    mixed = "town,n\nKöln,1\nKöln,2\n".encode() + "Zürich,3\n".encode("cp1252")
+    assert "x.csv was read as cp1252. If some or all" in read(mixed).notes[0]
+    with pytest.raises(InputError, match=r"x\.csv is not utf-8 text at line 4"):
+        read(mixed, encoding=["utf-8"])
 
 
 @pytest.mark.parametrize(
@@ -104,6 +105,10 @@ def test_declared_labels_agree_with_other_spellings_of_their_values(x, y):
     table = join_frames(pd.DataFrame({"v": pd.Categorical(x)}), pd.DataFrame({"v": y}))
     first, second, *others = table.frame["v"]
     assert others == [first, second] and first != second
+
+
+def test_flags_agree_beside_a_third_label(column):
+    assert column(["Y", "N", "U"], ["yes", "no", "U"]).nunique() == 3
 
 
 def test_labels_that_one_sample_tells_apart_stay_apart(column):
