@@ -1,8 +1,13 @@
-"""Fully connected, convolutional and residual networks, in two parametrisations.
+"""Fully connected, convolutional and residual networks, in three parametrisations.
 
 ``"standard"`` is PyTorch's default initialisation. ``"ntk"`` is that of Bowman and Montúfar:
 N(0, 1) parameters, and each layer's output divided by the root of its input width, counting
 channels only for a convolution. Only there does the kernel freeze as the network widens.
+
+An output scale α (Chizat, Oyallon and Bach) makes f(θ) = α·g(θ/α) of such a network g, from α
+times its weights. The first kernel is that of g, and so is the meaning of a learning rate, but the
+hidden units move 1/α times as far. ``"mup"``, Yang and Hu's maximal update parametrisation for SGD,
+is ``"ntk"`` with α = 1/√units: every unit then moves as far at any width.
 """
 
 import math
@@ -12,10 +17,13 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from ntk2st.errors import InputError, check_choice
+from ntk2st.errors import InputError, check_between, check_choice
 from ntk2st.networks.activations import activation_named
 from ntk2st.networks.paired import check_size
 from ntk2st.networks.twins import antisymmetric
+
+_Layer = nn.Linear | nn.Conv1d | nn.Conv2d
+_SCALES = (1e-9, 1e9)
 
 
 class Multiply(nn.Module):
@@ -43,6 +51,7 @@ def fully_connected(
     activation: str = "tanh",
     parametrisation: str = "ntk",
     zero_output: bool = True,
+    output_scale: float = 1.0,
 ) -> nn.Module:
     """``depth`` hidden layers and a readout.
 
@@ -51,17 +60,16 @@ def fully_connected(
         width: Units in each layer of both antisymmetric halves together.
         depth: Hidden layers.
         activation: A name in `ntk2st.networks.activations.ACTIVATIONS`.
-        parametrisation: ``"ntk"`` or ``"standard"``.
+        parametrisation: ``"ntk"``, ``"standard"`` or ``"mup"``.
         zero_output: If false, one ordinary network of the whole width.
+        output_scale: α. Training is lazy if it is large, and learns features if it is small.
     """
     units = _units(width, depth, math.prod(shape), parametrisation, zero_output)
+    scale = _scale(output_scale, units, parametrisation)
     layers: list[nn.Module] = [nn.Flatten()]
     for inputs, outputs in pairwise([math.prod(shape)] + [units] * depth):
-        layers += [
-            *_layer(nn.Linear(inputs, outputs), parametrisation),
-            activation_named(activation),
-        ]
-    return _finish(layers, units, parametrisation, zero_output)
+        layers += _hidden(nn.Linear(inputs, outputs), activation, parametrisation, scale)
+    return _finish(layers, units, parametrisation, zero_output, scale)
 
 
 def resnet(
@@ -71,16 +79,18 @@ def resnet(
     activation: str = "tanh",
     parametrisation: str = "ntk",
     zero_output: bool = True,
+    output_scale: float = 1.0,
 ) -> nn.Module:
-    """A first layer, ``depth`` blocks α ↦ α + ω(Wα), and a readout; see `fully_connected`."""
+    """A first layer, ``depth`` blocks h ↦ h + ω(Wh), and a readout; see `fully_connected`."""
     units = _units(width, depth, math.prod(shape) + width, parametrisation, zero_output)
+    scale = _scale(output_scale, units, parametrisation)
 
     def block(inputs: int) -> list[nn.Module]:
-        return [*_layer(nn.Linear(inputs, units), parametrisation), activation_named(activation)]
+        return _hidden(nn.Linear(inputs, units), activation, parametrisation, scale)
 
     layers = [nn.Flatten(), *block(math.prod(shape))]
     layers += [Residual(*block(units)) for _ in range(depth)]
-    return _finish(layers, units, parametrisation, zero_output)
+    return _finish(layers, units, parametrisation, zero_output, scale)
 
 
 def cnn(
@@ -90,6 +100,7 @@ def cnn(
     activation: str = "tanh",
     parametrisation: str = "ntk",
     zero_output: bool = True,
+    output_scale: float = 1.0,
 ) -> nn.Module:
     """``depth`` convolutions of size 3 that keep the size, and a readout; see `fully_connected`.
 
@@ -100,30 +111,45 @@ def cnn(
     if len(extent) > 2:
         raise InputError(f"model=cnn takes rows of at most three axes, got {tuple(shape)}")
     units = _units(width, depth, math.prod(shape), parametrisation, zero_output)
+    scale = _scale(output_scale, units, parametrisation)
     convolution = nn.Conv1d if len(extent) == 1 else nn.Conv2d
     layers: list[nn.Module] = [nn.Flatten(), nn.Unflatten(1, (channels, *extent))]
     for inputs, outputs in pairwise([channels] + [units] * depth):
         layer = convolution(inputs, outputs, 3, padding=1)
-        layers += [*_layer(layer, parametrisation), activation_named(activation)]
-    return _finish([*layers, nn.Flatten()], units * math.prod(extent), parametrisation, zero_output)
+        layers += _hidden(layer, activation, parametrisation, scale)
+    size = units * math.prod(extent)
+    return _finish([*layers, nn.Flatten()], size, parametrisation, zero_output, scale)
 
 
 def linear(
     shape: Sequence[int], parametrisation: str = "ntk", zero_output: bool = True
 ) -> nn.Module:
     """A readout alone. It is linear in its parameters, so its kernel never moves."""
+    check_choice("model.parametrisation", parametrisation, ("ntk", "standard"))
     _units(2, 1, math.prod(shape), parametrisation, zero_output)
     return _finish([nn.Flatten()], math.prod(shape), parametrisation, zero_output)
 
 
 def _units(width: int, depth: int, inputs: int, parametrisation: str, zero_output: bool) -> int:
     check_size(width, depth, inputs)
-    check_choice("model.parametrisation", parametrisation, ("ntk", "standard"))
+    check_choice("model.parametrisation", parametrisation, ("ntk", "standard", "mup"))
     check_choice("model.zero_output", zero_output, (True, False))
     return width // 2 if zero_output else width
 
 
-def _layer(layer: nn.Linear | nn.Conv1d | nn.Conv2d, parametrisation: str) -> list[nn.Module]:
+def _scale(output_scale: float, units: int, parametrisation: str) -> float:
+    check_between("model.output_scale", output_scale, *_SCALES)
+    return output_scale / math.sqrt(units) if parametrisation == "mup" else output_scale
+
+
+def _hidden(layer: _Layer, activation: str, parametrisation: str, scale: float) -> list[nn.Module]:
+    after = activation_named(activation)
+    if scale != 1:  # Nested, so that the weights have the same names at every scale.
+        after = nn.Sequential(Multiply(1 / scale), after)
+    return [*_layer(layer, parametrisation), after]
+
+
+def _layer(layer: _Layer, parametrisation: str) -> list[nn.Module]:
     if parametrisation == "standard":
         return [layer]
     with torch.no_grad():
@@ -132,6 +158,12 @@ def _layer(layer: nn.Linear | nn.Conv1d | nn.Conv2d, parametrisation: str) -> li
     return [Multiply(1 / math.sqrt(layer.weight.shape[1])), layer]
 
 
-def _finish(layers: list[nn.Module], size: int, parametrisation: str, zero: bool) -> nn.Module:
+def _finish(
+    layers: list[nn.Module], size: int, parametrisation: str, zero: bool, scale: float = 1.0
+) -> nn.Module:
+    # The readout needs no factor: the α of the output cancels the 1/α of its weights.
     body = nn.Sequential(*layers, *_layer(nn.Linear(size, 1), parametrisation))
+    with torch.no_grad():
+        for parameter in body.parameters():
+            parameter.mul_(scale)
     return antisymmetric(body) if zero else body
