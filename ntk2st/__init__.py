@@ -4,10 +4,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ntk2st.version import __version__
+
 if TYPE_CHECKING:
     from ntk2st import theory
     from ntk2st.api import two_sample_test
     from ntk2st.commands.loading import load_network
+    from ntk2st.io.runs import load_runs
     from ntk2st.networks import antisymmetric
     from ntk2st.ntk import empirical_ntk
     from ntk2st.power import power_study
@@ -15,9 +18,11 @@ if TYPE_CHECKING:
 
 __all__ = [
     "TwoSampleResult",
+    "__version__",
     "antisymmetric",
     "empirical_ntk",
     "load_network",
+    "load_runs",
     "power_study",
     "theory",
     "two_sample_test",
@@ -29,6 +34,7 @@ _HOMES = {
     "antisymmetric": "ntk2st.networks",
     "empirical_ntk": "ntk2st.ntk",
     "load_network": "ntk2st.commands.loading",
+    "load_runs": "ntk2st.io.runs",
     "power_study": "ntk2st.power",
     "two_sample_test": "ntk2st.api",
 }

@@ -17,6 +17,7 @@ from ntk2st.findings import Findings
 from ntk2st.formats import RUN_FOLDER
 from ntk2st.result import TwoSampleResult, from_record, to_record
 from ntk2st.storage import reading, write_text, writing
+from ntk2st.version import software
 
 _PRODUCTS = (
     "config.yaml",
@@ -29,6 +30,8 @@ _PRODUCTS = (
     "power.csv",
     "replicates",
 )
+# The one in C is ten times as fast, which tells in a sweep of hundreds of runs.
+_SAFE_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def flatten(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -67,6 +70,11 @@ class RunFolder:
         return self.path / "theory" / f"{name}.json"
 
     @property
+    def analyses(self) -> list[str]:
+        """The names of those that have findings here."""
+        return sorted(path.stem for path in self.path.glob("theory/[!.]*.json"))
+
+    @property
     def report(self) -> Path:
         return self.path / "report.html"
 
@@ -95,16 +103,26 @@ class RunFolder:
             yield
 
     def write_config(self, config: dict[str, Any]) -> None:
-        stored = RUN_FOLDER.stamped(config)
+        """Store the config, with the `software` that began the run."""
+        began = self.read_software() if (self.path / "config.yaml").exists() else software()
+        stored = RUN_FOLDER.stamped(config) | ({"software": began} if began else {})
         text = yaml.safe_dump(stored, sort_keys=False, allow_unicode=True)
         write_text(self.path / "config.yaml", text)
 
     def read_config(self) -> dict[str, Any]:
+        """The settings. The software is none of them: another version may resume the run."""
+        return {key: value for key, value in self._stored().items() if key != "software"}
+
+    def read_software(self) -> dict[str, Any]:
+        """The version and commit that began the run. Version 0.1.0 recorded none."""
+        return self._stored().get("software") or {}
+
+    def _stored(self) -> dict[str, Any]:
         path = self.path / "config.yaml"
         if not path.is_file():
             raise InputError(f"{self.path} is not a run folder: it has no config.yaml")
         with reading(path):
-            return RUN_FOLDER.upgraded(yaml.safe_load(path.read_text(encoding="utf-8")))
+            return RUN_FOLDER.upgraded(yaml.load(path.read_text(encoding="utf-8"), _SAFE_LOADER))
 
     def write_result(self, result: TwoSampleResult) -> None:
         write_text(self.path / "result.json", json.dumps(to_record(result), indent=1) + "\n")

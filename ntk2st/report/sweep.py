@@ -1,74 +1,57 @@
-"""One table and one plot across the jobs of a sweep, with means and intervals over seeds."""
+"""Tables and plots across the jobs of a sweep, with means and intervals over seeds."""
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
+from matplotlib.figure import Figure
 
 from ntk2st.errors import InputError
-from ntk2st.io.folder import RunFolder, flatten
+from ntk2st.io.folder import RunFolder
+from ntk2st.io.runs import settings_of, table_of_runs
+from ntk2st.power.store import saved_chunks
 from ntk2st.power.table import axes_of
+from ntk2st.report import paired
 from ntk2st.report.page import Page, Panel, table_of, text
-from ntk2st.report.plots import TIME, band, canvas, legend
+from ntk2st.report.paired import MAX_SETTINGS, interval_chart, mean_interval
+from ntk2st.report.plots import GREY, TIME, band, canvas, legend
 from ntk2st.report.power import read_study
+from ntk2st.report.regimes import regime_panels
 from ntk2st.stats import rate_interval
 
-_NOT_SETTINGS = ("seed", "replicate", "output_dir", "resume", "logger.", "found.")
 _MAX_CURVES = 12
-_MAX_SETTINGS = 40
+_MAX_RUNS = 200
 
 Groups = dict[str, list[RunFolder]]
+Tables = dict[str, pd.DataFrame]
 
 
-def jobs_in(path: Path) -> list[RunFolder]:
-    """The job folders directly inside a folder, in the order of their numbers."""
-    found = [config.parent for config in path.glob("*/config.yaml")]
-    return [RunFolder(job) for job in sorted(found, key=lambda job: (len(job.name), job.name))]
-
-
-def sweep_page(jobs: Sequence[RunFolder]) -> tuple[Page, pd.DataFrame]:
-    """The page, and its table. Jobs that differ only in their seed make one row."""
-    configs = [flatten(job.read_config()) for job in jobs]
+def sweep_page(jobs: Sequence[RunFolder]) -> tuple[Page, Tables]:
+    """The page, and its tables by name. In ``sweep``, jobs that differ only in seed make a row."""
+    configs, settings = [job.read_config() for job in jobs], settings_of(jobs)
     commands = {config["command"] for config in configs}
     if commands not in ({"train"}, {"power"}):
         raise InputError("a sweep's report is of training runs alone, or of power studies alone")
-    keys = dict.fromkeys(
-        key for config in configs for key in config if not key.startswith(_NOT_SETTINGS)
-    )
-    varied = [key for key in keys if _varies(key, configs)]
+    varied = list(dict.fromkeys(key for setting in settings for key in setting))
     by_seed: dict[str, dict[object, RunFolder]] = {}
-    for job, config in zip(jobs, configs, strict=True):
-        label = ", ".join(_setting(key, config[key]) for key in varied if key in config)
+    for job, config, setting in zip(jobs, configs, settings, strict=True):
+        label = ", ".join(_setting(key, value) for key, value in setting.items())
+        seeds, seed = (
+            by_seed.setdefault(label or "all", {}),
+            (config["seed"], config.get("replicate")),
+        )
         # Two jobs with one setting and one seed are the same job, and count once.
-        by_seed.setdefault(label or "all", {})[config["seed"], config.get("replicate")] = job
+        if seed not in seeds or seeds[seed].read_result() is None:
+            seeds[seed] = job
     groups = {label: list(each.values()) for label, each in by_seed.items()}
 
-    table, plots = _runs(groups) if commands == {"train"} else _studies(groups)
-    caption = (
-        "Means over seeds, with 95% intervals. A run with no verdict diverged or has not finished, "
-        "and is left out of them."
-    )
-    shown = _in_words(table) if commands == {"train"} else table
-    panels = [
-        Panel("By setting", caption, table=table_of(shown.to_dict("list")), wide=True),
-        *plots,
-    ]
+    tables, panels = _runs(groups, varied) if commands == {"train"} else _studies(groups)
     named = ", ".join(varied).replace("method._target_", "method")
     summary = f"The jobs differ in {named or 'their seeds alone'}."
     facts = {"jobs": text(len(jobs)), "settings": text(len(groups))}
-    return Page("A sweep.", summary, facts, panels), table
-
-
-def _varies(key: str, configs: list[dict[str, Any]]) -> bool:
-    """Methods have different options, so one of those varies only among the jobs that have it."""
-    if not key.startswith("method.") or key == "method._target_":
-        return len({str(config.get(key)) for config in configs}) > 1
-    pairs = {(config["method._target_"], str(config[key])) for config in configs if key in config}
-    return len(pairs) > len(dict(pairs))
+    return Page("A sweep.", summary, facts, panels), tables
 
 
 def _setting(key: str, value: object) -> str:
@@ -77,36 +60,80 @@ def _setting(key: str, value: object) -> str:
     return f"{key}={value}"
 
 
-def _runs(groups: Groups) -> tuple[pd.DataFrame, list[Panel]]:
-    rows, curves = [], {}
-    for label, jobs in groups.items():
-        results = {job: result for job in jobs if (result := job.read_result())}
-        rejections = sum(result.reject for result in results.values())
-        statistics = pd.DataFrame([[result.statistic for result in results.values()]], dtype=float)
-        low, high = map(float, rate_interval(rejections, len(results)))
-        rows.append(
-            {"setting": label, "runs": len(jobs), "no verdict": len(jobs) - len(results)}
-            | {
-                "rejected": rejections / (len(results) or math.nan),
-                "rejected low": low,
-                "rejected high": high,
-            }
-            | {
-                f"T_test{name}": value.item()
-                for name, value in zip(("", " low", " high"), _interval(statistics), strict=True)
-            }
-        )
-        curves[label] = [job.read_metrics().set_index("time") for job in results]
+def _runs(groups: Groups, varied: list[str]) -> tuple[Tables, list[Panel]]:
+    runs = table_of_runs([job for jobs in groups.values() for job in jobs])
+    runs.insert(0, "setting", [label for label, jobs in groups.items() for _ in jobs])
+    tested = runs.dropna(subset="pvalue")
+    outcomes = tested.set_index(["seed", "replicate"])[["setting", "statistic", "reject"]]
+    outcomes = outcomes.set_axis(["setting", "T_test", "rejected"], axis=1)
+    settings = {
+        label: outcomes[outcomes["setting"] == label].drop(columns="setting").astype(float)
+        for label in groups
+    }
+    table = pd.DataFrame([_over_seeds(key, len(groups[key]), settings[key]) for key in groups])
+    intervals = {"T_test": mean_interval, "rejected": paired.rate_difference}
+    differences = paired.differences(settings, intervals)
+
+    caption = (
+        "Means over seeds, with 95% intervals. A run with no verdict diverged or has not finished, "
+        "and is left out of them."
+    )
+    shown = table_of(_in_words(table).to_dict("list"))
+    panels = [
+        *regime_panels(tested, varied),
+        Panel("By setting", caption, _statistic_chart(table, settings), shown, wide=True),
+        *paired.difference_panels(differences, "seed"),
+        *_curves(groups),
+        _each_run(runs),
+    ]
+    return {"sweep": table, "runs": runs, "differences": differences}, panels
+
+
+def _over_seeds(label: str, runs: int, tested: pd.DataFrame) -> dict[str, Any]:
+    rejections, n = tested["rejected"].sum(), len(tested)
+    rate = (rejections / (n or math.nan), *map(float, rate_interval(rejections, n)))
+    row: dict[str, Any] = {"setting": label, "runs": runs, "no verdict": runs - n}
+    for name, values in {"rejected": rate, "T_test": mean_interval(tested["T_test"])}.items():
+        row |= dict(zip((name, f"{name} low", f"{name} high"), values, strict=True))
+    return row
+
+
+def _statistic_chart(table: pd.DataFrame, settings: Tables) -> Figure | None:
+    """The mean T_test of each setting, over a dot for each seed."""
+    shown = table.head(MAX_SETTINGS)
+    if shown["T_test"].isna().all():
+        return None
+    figure, axes = canvas("T_test", "", width=10)
+    seeds = [settings[label]["T_test"] for label in shown["setting"]]
+    places = np.repeat(range(len(seeds)), [len(each) for each in seeds])
+    axes.plot(np.concatenate(seeds), places, ".", color=GREY, label="seeds")
+    ends = (shown[f"T_test{end}"] for end in ("", " low", " high"))
+    interval_chart(axes, list(shown["setting"]), *ends)
+    legend(axes)
+    return figure
+
+
+def _each_run(runs: pd.DataFrame) -> Panel:
+    columns = ["setting", "seed", *["replicate"] * (runs["replicate"].nunique() > 1)]
+    shown = runs[[*columns, "statistic", "pvalue"]].head(_MAX_RUNS)
+    shown = shown.rename(columns={"statistic": "T_test", "pvalue": "p-value"})
+    caption = "runs.csv has every run, with its last metrics and the values of its analyses."
+    return Panel("Each run", caption, table=table_of(shown.to_dict("list")), wide=True)
+
+
+def _curves(groups: Groups) -> list[Panel]:
+    logs = {
+        label: [job.read_metrics().set_index("time") for job in jobs if job.read_result()]
+        for label, jobs in groups.items()
+    }
     names = {"stat/test": "test statistic", "ntk/drift_rel": "relative drift"}
     plots = [
         _plot(
-            {label: [log[key] for log in logs if key in log] for label, logs in curves.items()},
-            TIME,
-            name,
+            {label: [log[key] for log in logs[label] if key in log] for label in logs}, TIME, name
         )
         for key, name in names.items()
     ]
-    return pd.DataFrame(rows), [panel for panel in plots if panel.figure]
+    return [panel for panel in plots if panel.figure]
 
 
 def _in_words(table: pd.DataFrame) -> pd.DataFrame:
@@ -118,7 +145,7 @@ def _in_words(table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(rejected=rejected).rename(columns=names)
 
 
-def _studies(groups: Groups) -> tuple[pd.DataFrame, list[Panel]]:
+def _studies(groups: Groups) -> tuple[Tables, list[Panel]]:
     """Studies that differ only in their seed pool their replicates."""
     tables, (figure, axes) = [], canvas("epoch", "power")
     for label, jobs in groups.items():
@@ -151,25 +178,56 @@ def _studies(groups: Groups) -> tuple[pd.DataFrame, list[Panel]]:
         [Panel("Power against epoch", "With exact 95% intervals.", figure)] if axes.lines else []
     )
     if not tables:
-        return pd.DataFrame(), plots
-    table = pd.concat(tables)
-    return table, [_by_setting(table), *plots]
+        return {"sweep": pd.DataFrame()}, plots
+    table, differences = pd.concat(tables), _power_differences(groups)
+    caption = (
+        "The replicates of all seeds together, after the last epoch, with exact 95% intervals."
+    )
+    panels = [
+        _by_setting(table),
+        Panel("By setting", caption, table=table_of(table.to_dict("list")), wide=True),
+        *paired.difference_panels(differences, "replicate"),
+        *plots,
+    ]
+    return {"sweep": table, "differences": differences}, panels
+
+
+def _power_differences(groups: Groups) -> pd.DataFrame:
+    """In each cell of the grid, the differences in power after the last epoch."""
+    cells: dict[str, dict[str, dict[tuple[int, int], float]]] = {}
+    for label, jobs in groups.items():
+        for job in jobs:
+            config = job.read_config()
+            grid = config["found"]["cells"]
+            varied = [axis for axis in grid[0] if any(each[axis] != grid[0][axis] for each in grid)]
+            for chunk, outcomes in sorted(saved_chunks(job.path), key=lambda pair: pair[0]):
+                if not chunk.null:
+                    where = "".join(f", {axis} {text(grid[chunk.cell][axis])}" for axis in varied)
+                    rejected = outcomes.pvalue[:, -1] <= config["test"]["alpha"]
+                    cells.setdefault(where, {}).setdefault(label + where, {}).update(
+                        ((config["seed"], replicate), float(each))
+                        for replicate, each in enumerate(rejected, chunk.start)
+                    )
+    return pd.concat(
+        paired.differences(
+            {label: pd.Series(each).to_frame("power") for label, each in cell.items()},
+            {"power": paired.rate_difference},
+        )
+        for cell in cells.values()
+    )
 
 
 def _by_setting(table: pd.DataFrame) -> Panel:
     """Every setting side by side, whether or not its method has epochs."""
-    shown = table.head(_MAX_SETTINGS)
+    shown = table.head(MAX_SETTINGS)
     varied = [axis for axis in axes_of(shown.drop(columns="setting")) if shown[axis].nunique() > 1]
     labels = [
         ", ".join([row["setting"], *(f"{axis} {text(row[axis])}" for axis in varied)])
         for row in shown.to_dict("records")
     ]
     figure, axes = canvas("power", "", width=10)
-    figure.set_figheight(1 + 0.3 * max(len(shown), 3))
-    errors = [shown["power"] - shown["low"], shown["high"] - shown["power"]]
-    axes.errorbar(shown["power"], range(len(shown)), xerr=errors, fmt="o", capsize=3)
-    axes.set_yticks(range(len(shown)), [label[:70] for label in labels], parse_math=False)
-    axes.set(xlim=(-0.02, 1.02), ylim=(len(shown) - 0.5, -0.5))
+    interval_chart(axes, labels, shown["power"], shown["low"], shown["high"])
+    axes.set_xlim(-0.02, 1.02)
     caption = "After the last epoch, with exact 95% intervals."
     if len(shown) < len(table):
         caption += f" These are the first {len(shown)} rows of the table."
@@ -194,15 +252,7 @@ def _plot(curves: dict[str, list[pd.Series]], x_label: str, name: str) -> Panel:
         if series:
             # A skipped step repeats a time.
             frame = pd.concat([each.groupby(level=0).last() for each in series], axis=1).dropna()
-            band(axes, frame.index, *_interval(frame), label)
+            band(axes, frame.index, *mean_interval(frame), label)
     legend(axes, columns=2 if max(map(len, curves)) < 26 else 1)
     caption = "The mean over the seeds that finished, with its 95% interval."
     return Panel(name.capitalize(), caption, figure if axes.lines else None)
-
-
-def _interval(frame: pd.DataFrame) -> tuple[Any, Any, Any]:
-    """Each row's mean, and the ends of its Student interval; NaN for a single value."""
-    n = frame.shape[1]
-    margin = stdtrit(n - 1, 0.975) * frame.std(axis=1) / math.sqrt(n) if n > 1 else np.nan
-    mean = frame.mean(axis=1)
-    return mean, mean - margin, mean + margin
