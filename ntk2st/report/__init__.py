@@ -2,23 +2,28 @@
 
 from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ntk2st.errors import InputError, check_choice
 from ntk2st.io.folder import RunFolder
 from ntk2st.io.runs import jobs_in
-from ntk2st.report.page import Page, render
 from ntk2st.storage import as_csv, write_text
+
+if TYPE_CHECKING:
+    from ntk2st.report.page import Page
 
 _COMMANDS = ("train", "power", "spectrum")  # Each has a module here, with a function `page`.
 
 
-def write_report(path: Path, figures: Path | None = None) -> Page:
+def write_report(path: Path, figures: Path | None = None) -> "Page":
     """Draw the report of a run, a study or a sweep, finished or not.
 
     Args:
         path: Its folder.
         figures: A folder to write each figure to, as a PDF and a CSV file.
     """
+    from ntk2st.report.page import render  # Here, so that a printed summary needs no Matplotlib.
+
     folder = RunFolder(path)
     if figures is not None:
         _check_free(figures, path)

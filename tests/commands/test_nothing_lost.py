@@ -25,7 +25,7 @@ from tests.commands.test_resume import OPTIONS, Signal, assert_same_run
 from tests.helpers import QUIET, ROOT, SMALL, contents, result
 from tests.power.test_study import BASE
 
-pytestmark = pytest.mark.usefixtures("undrawn")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("undrawn")]
 
 BARE = (*SMALL, "callbacks=none")
 COMMANDS = {
@@ -68,7 +68,7 @@ def test_the_status_outlasts_pythons_last_flush():
 @pytest.mark.parametrize("command", COMMANDS)
 def test_a_report_that_fails_costs_no_verdict(command, monkeypatch, capsys):
     arguments, shown = COMMANDS[command]
-    monkeypatch.setattr("ntk2st.report.render", no_room)
+    monkeypatch.setattr("ntk2st.report.page.render", no_room)
     assert main([command, *arguments, "output_dir=run"]) == 2
     out, err = capsys.readouterr()
     assert (shown in out, err) == (True, "ntk2st: run: No space left on device\n")
