@@ -139,6 +139,7 @@ def test_a_call_leaves_everything_alone(method, rng, capsys, tmp_path, monkeypat
         result.pvalue = 0
 
 
+@pytest.mark.slow
 def test_one_seed_gives_one_result_in_another_process():
     code = (
         "import sys, torch, ntk2st; torch.manual_seed(99);"

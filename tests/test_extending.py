@@ -10,6 +10,8 @@ import pytest
 from ntk2st.cli import main
 from tests.helpers import ROOT
 
+pytestmark = pytest.mark.slow
+
 PAGE = (ROOT / "docs" / "extending.md").read_text("utf-8")
 
 

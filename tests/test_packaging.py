@@ -11,6 +11,8 @@ import pytest
 
 from tests.helpers import ROOT, SMALL, metrics, python
 
+pytestmark = pytest.mark.slow
+
 OFFLINE = ("--quiet", "--no-deps", "--no-build-isolation", "--no-index")
 
 

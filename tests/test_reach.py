@@ -12,7 +12,7 @@ from ntk2st.data import Mean
 from tests.helpers import SMALL, result
 from tests.methods.helpers import METHODS
 
-pytestmark = pytest.mark.usefixtures("undrawn")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("undrawn")]
 CLEAR = (*SMALL, "data=mean", "data.effect=3", "callbacks=none")
 COULD_NOT = "The test could not reject"
 

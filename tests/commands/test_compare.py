@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ntk2st import api, stats
 from ntk2st.cli import main
 from ntk2st.commands import compare as command
 from ntk2st.commands import flags as options
+from ntk2st.methods.permutations import MAX_PERMUTATIONS
 from tests.helpers import ROOT, python
+from tests.methods.helpers import METHODS
 
 pytestmark = pytest.mark.usefixtures("files")
 
@@ -45,6 +46,7 @@ def record(capsys, *arguments, status=0):
     return json.loads(out, parse_constant=pytest.fail)
 
 
+@pytest.mark.slow
 def test_a_plain_run_names_the_column_and_imports_no_framework(files):
     done = python("-X", "importtime", "-m", "ntk2st", "test", files / "old.csv", files / "new.csv")
     assert (done.returncode, done.stdout.splitlines()[0]) == (0, "The samples differ.")
@@ -63,8 +65,9 @@ def test_help_and_a_missing_file_need_nothing_heavy(arguments, status):
 
 
 def test_the_options_that_are_checked_early_are_the_librarys():
-    assert set(options.METHODS) >= set(api.METHODS)
-    assert options.MAX_PERMUTATIONS == stats.MAX_PERMUTATIONS
+    for name in METHODS:
+        assert options.parse(["old.csv", "new.csv", "--method", name]).method == name
+    assert options.MAX_PERMUTATIONS == MAX_PERMUTATIONS
 
 
 def test_json_is_one_object_even_beside_a_report(files, capsys):
@@ -103,6 +106,7 @@ def test_an_ignored_column_is_not_compared(capsys):
 
 
 @pytest.mark.parametrize("shape", [(2,), (3, 2), (20, 6, 6)])
+@pytest.mark.slow
 def test_tiny_samples_and_stacks_of_images_get_a_report(shape, files, capsys):
     x, y = np.random.default_rng(0).normal(size=(2, *shape))
     np.save("x.npy", x)

@@ -18,6 +18,7 @@ from tests.harness import warm
 from tests.helpers import ROOT, SMALL, metrics, result
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.skipif(sys.platform != "linux", reason="finds processes through /proc"),
     pytest.mark.usefixtures("undrawn"),
 ]

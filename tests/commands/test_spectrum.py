@@ -14,7 +14,7 @@ from tests import oracles
 from tests.data.test_images import GREY, IDX_NAME, batches, binary_batch, idx_bytes, write
 from tests.helpers import ROOT, contents, python
 
-pytestmark = pytest.mark.usefixtures("undrawn")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("undrawn")]
 
 SMALL = ("logger=none", "spectrum.runs=2", "spectrum.n_images=12", "spectrum.top=8")
 

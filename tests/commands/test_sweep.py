@@ -6,7 +6,7 @@ from scipy import stats
 from ntk2st.cli import main
 from tests.helpers import ROOT, SMALL, result, wandb_records, warm_python
 
-pytestmark = pytest.mark.usefixtures("undrawn")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("undrawn")]
 
 
 @pytest.mark.drawn

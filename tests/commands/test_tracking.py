@@ -11,7 +11,7 @@ from ntk2st.commands.workspace import make_workspace
 from tests.commands.test_resume import OPTIONS, Signal
 from tests.helpers import ROOT, SMALL, metrics, result, wandb_records, warm_python
 
-pytestmark = pytest.mark.usefixtures("undrawn")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("undrawn")]
 
 
 def test_without_an_account_each_job_of_a_sweep_is_an_offline_run(tmp_path, monkeypatch):

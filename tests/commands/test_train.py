@@ -13,7 +13,7 @@ from ntk2st.training import Batches, epoch_order, fit
 from tests import oracles
 from tests.helpers import QUIET, ROOT, SMALL, contents, last_checkpoint, metrics, result
 
-pytestmark = pytest.mark.usefixtures("undrawn")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("undrawn")]
 
 SOURCE, SEED = Mixture(n_train=110, n_test=40, n_population=200), Seed(0)
 
@@ -153,7 +153,7 @@ OPTIONS = [
 def test_every_option_trains(train, option):
     base = [*QUIET, "data.n_train=110", "data.n_test=40", "data.n_population=20"]
     if option == "model=lenet5":
-        base[-1] = "data=digits"
+        base[-1:] = "data=digits", "callbacks.zero_time.landmarks=32"
     folder = train(option, "trainer.max_steps=3", "optimizer.lr=0.01", base=base)
     assert len(metrics(folder)) == 4
     assert result(folder)["statistic"] != 0

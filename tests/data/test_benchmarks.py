@@ -59,6 +59,7 @@ def test_perturbed_has_the_stated_density():
 @pytest.mark.parametrize(
     "name", ["blob", "hdgm", "mean", "scale", "digits_no_zero", "four_modes", "perturbed"]
 )
+@pytest.mark.usefixtures("undrawn")
 def test_each_problem_trains_with_the_default_network(name, train):
     folder = train(f"data={name}", "callbacks=statistics", "trainer.max_steps=12", base=QUIET)
     assert metrics(folder).loss.max() < 10

@@ -141,6 +141,7 @@ def test_a_missing_extra_gives_its_install_command(monkeypatch, capsys):
     assert 'pip install ".[images]"' in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_command_finds_darker_images_and_shows_them(capsys):
     save(X, GREY[:40])
     save(Y, GREY[40:] // 4)

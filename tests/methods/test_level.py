@@ -5,8 +5,11 @@ import pandas as pd
 import pytest
 
 from ntk2st import two_sample_test
+from ntk2st.data.pooled import Pooled
 from ntk2st.methods import Sequential, Split
 from tests.methods.helpers import METHODS, visits
+
+pytestmark = pytest.mark.slow
 
 NULLS = {
     "unequal sizes": lambda g: (g.normal(size=(60, 3)), g.normal(size=(15, 3))),
@@ -32,9 +35,21 @@ def alarms(draw, count, method="auto", **options):
     )
 
 
-@pytest.mark.parametrize("null", NULLS)
+@pytest.fixture(scope="module")
+def encoded():
+    return {}
+
+
 @pytest.mark.parametrize("method", METHODS)
-def test_level(method, null):
+@pytest.mark.parametrize("null", NULLS)
+def test_level(method, null, encoded, monkeypatch):
+    def once(table, seed, *more, of=Pooled.of):
+        """Every method meets the same draws, and encoding them is dear."""
+        if (null, seed) not in encoded:
+            encoded[null, seed] = of(table, seed, *more)
+        return encoded[null, seed]
+
+    monkeypatch.setattr(Pooled, "of", once)
     assert alarms(NULLS[null], 200, method=method) <= 20
 
 

@@ -96,6 +96,7 @@ def test_auto_divides_each_pvalue_by_its_share(untrained, trained, pvalue, part,
 
 
 @pytest.mark.parametrize("n_permutations", [None, 999])
+@pytest.mark.slow
 def test_the_trained_part_reaches_a_small_alpha(n_permutations):
     x, y = np.random.default_rng(0).normal(size=(2, 2000, 6))
     y[:, 0] = np.abs(y[:, 0]) * np.sign(y[:, 1:4].prod(1))
@@ -126,6 +127,7 @@ def test_auto_keeps_every_level_however_its_parts_depend(alpha, count, monkeypat
     assert second.min() <= alpha
 
 
+@pytest.mark.slow
 def test_training_finds_what_no_two_columns_show():
     x, y = np.random.default_rng(0).normal(size=(2, 2000, 6))
     y[:, 0] = np.abs(y[:, 0]) * np.sign(y[:, 1:4].prod(1))

@@ -114,6 +114,7 @@ print(kilobytes("VmHWM") - before)
     ],
     ids=["factored", "jacobian", "convolution"],
 )
+@pytest.mark.slow
 def test_memory_stays_within_the_budget(network, shape):
     done = python("-c", PEAK.format(network=network, shape=shape))
     assert done.returncode == 0, done.stderr

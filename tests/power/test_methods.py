@@ -19,7 +19,7 @@ from ntk2st.seeding import Seed
 from tests.helpers import QUIET, result
 from tests.methods.helpers import visits
 
-pytestmark = pytest.mark.usefixtures("undrawn")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("undrawn")]
 SOURCE = Mean(dim=2, effect=0.6, n_train=15, n_test=15)
 DATA = (*QUIET, "data=mean", "data.dim=2", "data.effect=0.6", "data.n_train=15", "data.n_test=15")
 

@@ -15,7 +15,7 @@ from ntk2st.data import Mean
 from ntk2st.power.table import rows_needed
 from tests.helpers import QUIET, contents, wandb_records
 
-pytestmark = pytest.mark.usefixtures("undrawn")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("undrawn")]
 
 SOURCE = Mean(dim=2, effect=0.5, n_train=30, n_test=30)
 BASE = (*QUIET, "data=mean", "data.dim=2", "data.effect=0.5", "data.n_train=30", "data.n_test=30")

@@ -12,7 +12,7 @@ from ntk2st import load_network
 from ntk2st.cli import main
 from tests.released.record import JOBS, new_rows
 
-pytestmark = pytest.mark.usefixtures("undrawn")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("undrawn")]
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/surface.json"))
 
 

@@ -44,6 +44,7 @@ def test_every_flag_is_still_there(surface):
         assert set(released) <= set(flags(command))
 
 
+@pytest.mark.slow
 def test_every_group_and_key_still_composes_to_its_value(surface):
     for choice, config in composed(surface["config"]):
         for key, value in surface["config"][choice].items():

@@ -70,6 +70,7 @@ def in_chromium(folder):
 
 
 @pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
+@pytest.mark.slow
 def test_a_browser_shows_hostile_names_as_text_and_fetches_nothing(written, tmp_path):
     written(hostile())
     seen, asked = in_chromium(tmp_path)
@@ -112,6 +113,7 @@ def test_without_a_rejection_the_page_blames_nothing(written):
     assert "does not rule one out" in page and "the same" not in page
 
 
+@pytest.mark.slow
 def test_the_page_does_not_grow_with_the_table(written):
     values = np.random.default_rng(0).normal(size=50_000)
     labels = np.arange(50_000).astype(str)

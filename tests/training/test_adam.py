@@ -2,6 +2,7 @@ import subprocess
 import sys
 from copy import deepcopy
 
+import pytest
 import torch
 from torch import nn
 
@@ -21,6 +22,7 @@ def test_the_steps_are_those_of_torch():
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
+@pytest.mark.slow
 def test_a_trained_test_does_not_import_the_compiler():
     code = """
 import sys, numpy, ntk2st

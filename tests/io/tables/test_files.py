@@ -57,6 +57,7 @@ def save_all(folder, rows):
     return sorted(folder.glob("x.*"))
 
 
+@pytest.mark.slow
 @given(rows=records())
 def test_round_trip(tmp_path_factory, rows):
     table = join_frames(pd.DataFrame(rows), pl.DataFrame(rows))

@@ -7,6 +7,7 @@ import io
 import json
 
 import pandas as pd
+import pytest
 from hypothesis import Phase, event, given, settings
 from hypothesis import strategies as st
 
@@ -93,6 +94,7 @@ def save(stem, rows, form, encoding):
 ENCODINGS = st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 
 
+@pytest.mark.slow
 @settings(phases=[Phase.generate])  # Shrinking through files would take minutes.
 @given(tables(), st.sampled_from([*",;\t|", "xlsx", "parquet", "jsonl"]), ENCODINGS, ENCODINGS)
 def test_two_halves_are_read_as_the_whole(tmp_path_factory, table, form, one, other):
