@@ -44,7 +44,7 @@ class TwoSampleStatistics(Observer):
     ) -> None:
         super().__init__(every_n_steps)
         pairs = {"train": train, "test": test, "population": population}
-        self.given = {name: _stack(name, pair) for name, pair in pairs.items() if pair is not None}
+        self.given = {name: stacked(name, pair) for name, pair in pairs.items() if pair is not None}
 
     @isolated()
     def prepare(self, trainer: Trainer, network: nn.Module) -> None:
@@ -71,7 +71,8 @@ class TwoSampleStatistics(Observer):
 _KEYS = {"train": "stat/train", "test": "stat/test", "population": "stat/pop"}
 
 
-def _stack(name: str, pair: Pair) -> Samples:
+def stacked(name: str, pair: Pair) -> Samples:
+    """A user's pair (x, y), checked."""
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise TypeError(f"{name} must be a pair of samples (x, y)")
     x, y = as_rows(pair[0], f"{name}[0]"), as_rows(pair[1], f"{name}[1]")

@@ -54,7 +54,16 @@ def _rename_compression(checkpoint: Record) -> Record:
     return checkpoint
 
 
-RUN_FOLDER = Format("run folder")  # config.yaml, which speaks for the CSV files too.
+def _without_moving_kernel(config: Record) -> Record:
+    """Runs of version 1 lack a default callback and a default analysis, and go on without them."""
+    if config.get("command") == "train":
+        for group, name in [("callbacks", "moving_kernel"), ("theory", "feature_learning")]:
+            config[group] = {**config[group], name: config[group].get(name)}
+    return config
+
+
+# Of config.yaml, which speaks for the CSV files too.
+RUN_FOLDER = Format("run folder", (_without_moving_kernel,))
 RESULT = Format("result")
 CHECKPOINT = Format("checkpoint", (_rename_compression,))
 ANALYSIS = Format("analysis")

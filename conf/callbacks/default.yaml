@@ -2,3 +2,4 @@ defaults:
   - statistics
   - ntk_drift
   - zero_time
+  - moving_kernel

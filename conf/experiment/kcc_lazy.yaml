@@ -3,7 +3,7 @@
 defaults:
   - override /data: mean
   - override /model: fc
-  - override /theory: [a_posteriori, zero_time, bounds]
+  - override /theory: [a_posteriori, feature_learning, zero_time, bounds]
 
 batch_size: null
 data:

@@ -1,4 +1,5 @@
 defaults:
+  - feature_learning
   - zero_time
   - a_posteriori
   - bounds

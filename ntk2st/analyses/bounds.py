@@ -152,8 +152,17 @@ def panels(findings: Findings, metrics: pd.DataFrame) -> list[Panel]:
         "6.2 and 6.3, are vacuous for every network and any number of rows. Instead, see the "
         "a-posteriori bound (theory=a_posteriori) and measured crossing times (theory=crossings)."
     )
+    table = pd.DataFrame(findings.tables["bounds"])
+    titles = {False: "The paper's bounds", True: "The paper's bounds that are vacuous here"}
     return [
-        Panel("The paper's bounds", caption, table=table_of(findings.tables["bounds"]), wide=True)
+        Panel(
+            titles[vacuous],
+            caption,
+            table=table_of(rows.to_dict("list")),
+            wide=True,
+            folded=vacuous,
+        )
+        for vacuous, rows in table.groupby("vacuous")
     ]
 
 

@@ -15,6 +15,7 @@ from ntk2st import stats
 from ntk2st.analyses.agreement import Agreement, Record
 from ntk2st.data.samples import Samples
 from ntk2st.errors import InputError, check_between
+from ntk2st.findings import Columns
 from ntk2st.methods.protocol import Protocol
 from ntk2st.networks.scoring import as_input, is_plain, score
 from ntk2st.result import TwoSampleResult
@@ -46,6 +47,9 @@ class Run:
         rates: The learning rate that each step applied, ``(steps,)``: 0 for a skipped step, and
             NaN where only ``metrics`` can tell. None stands for the protocol's rate throughout.
         same_arithmetic: Whether it trained in one process on a CPU, rounding as a replay does.
+        spectra: The leading modes of the kernel at some steps, if a callback kept them.
+        unaltered: Whether nothing but the protocol and the rates had a say in its training, so
+            that no replay is needed to check that.
     """
 
     protocol: Protocol
@@ -61,6 +65,8 @@ class Run:
     clipped: bool = False
     rates: Tensor | None = None
     same_arithmetic: bool = True
+    spectra: Columns | None = None
+    unaltered: bool = False
 
     @cached_property
     def step_sizes(self) -> Tensor:
@@ -180,7 +186,7 @@ class Run:
         """Why a replay of so many steps is not the run; empty if it is."""
         if self.clipped:
             return "a run with gradient clipping cannot be repeated"
-        return self._agreement.doubt(steps, self.checked_steps)
+        return "" if self.unaltered else self._agreement.doubt(steps, self.checked_steps)
 
     @cached_property
     def _agreement(self) -> Agreement:

@@ -47,7 +47,7 @@ def analyse(run: Run, epsilon: float | None = None) -> Findings:
         "t_lower": t_lower,
         "t_crossing": theory.crossing_time(eigenvalues, energies, epsilon),
         "t_upper": t_upper,
-        "t_measured": _measured_crossing(run, epsilon),
+        "t_measured": measured_crossing(run, epsilon),
         "follows_theory": run.follows_theory(),
         "departure": run.departure(),
         "checked_steps": run.checked_steps,
@@ -73,7 +73,8 @@ def as_columns(table: dict[str, torch.Tensor]) -> Columns:
     return {name: column.tolist() for name, column in table.items()}
 
 
-def _measured_crossing(run: Run, epsilon: float) -> float | None:
+def measured_crossing(run: Run, epsilon: float) -> float | None:
+    """When the logged statistic first reached ``epsilon``; None if none was logged."""
     for key in ("stat/pop", "stat/test"):
         if len(logged := run.metrics[["time", key]].dropna()):
             times, statistics = torch.tensor(logged.to_numpy()).T

@@ -14,7 +14,7 @@ from hydra.core.global_hydra import GlobalHydra
 from omegaconf import OmegaConf
 
 from ntk2st.commands.config import Config
-from ntk2st.io.folder import flatten
+from ntk2st.io.folder import RunFolder, flatten
 
 # Keys that say where and how a job executes, or what is made of it afterwards.
 _FREE = (
@@ -23,6 +23,20 @@ _FREE = (
     *("images.folder", "power.memory_budget", "power.chunk", "trainer.accelerator"),
     *("trainer.devices", "trainer.num_nodes", "trainer.strategy", "trainer.enable_progress_bar"),
 )
+
+
+def leave_out_as_begun(config: Config) -> None:
+    """Turn off the callbacks, and after a verdict the analyses, that a resumed run has as null.
+
+    So one that joined the defaults later does not keep an older run from being resumed. An
+    analysis that is asked for alone is made all the same.
+    """
+    folder = RunFolder(Path(config["output_dir"]))
+    if config["resume"] is True and (folder.path / "config.yaml").is_file():
+        stored, tested = folder.read_config(), folder.read_result() is not None
+        for group in ["callbacks"] + ["theory"] * (tested and len(config["theory"]) > 1):
+            absent = [name for name, section in stored.get(group, {}).items() if section is None]
+            config[group] |= dict.fromkeys(config[group].keys() & absent)
 
 
 def first_change(stored: Config, config: Config) -> str | None:
@@ -47,6 +61,8 @@ def _default(key: str, stored: Config) -> Any:
         with suppress(ImportError, AttributeError, KeyError):
             default = inspect.signature(resolve_name(target)).parameters[name].default
             return list(default) if isinstance(default, tuple) else default
+        return None
+    if key.startswith("callbacks."):  # One that did not see the first steps cannot join later.
         return None
     return flatten(default_config(stored["command"], stored.get("trainer", {}))).get(key)
 

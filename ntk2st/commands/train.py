@@ -7,7 +7,7 @@ from ntk2st.commands.analyse import make_analyses, pending
 from ntk2st.commands.cluster import accelerator, joined
 from ntk2st.commands.config import Config
 from ntk2st.commands.memory import check_rows
-from ntk2st.commands.resuming import History
+from ntk2st.commands.resuming import History, leave_out_as_begun
 from ntk2st.commands.setup import (
     fingerprint,
     make_protocol,
@@ -34,6 +34,7 @@ def main(config: Config) -> float | None:
     Returns:
         The last value of ``objective``, if the run logs it.
     """
+    leave_out_as_begun(config)
     protocol, analyses, tracker = make_protocol(config), make_analyses(config), make_tracker(config)
     check_rows(protocol.source, config)
     config["found"] = fingerprint(protocol)

@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 
 from ntk2st import stats
 from ntk2st.analyses.run import Run
-from ntk2st.callbacks import ZeroTimePrediction
+from ntk2st.callbacks import MovingKernel, ZeroTimePrediction
 from ntk2st.callbacks.clock import rates_of
 from ntk2st.callbacks.monitors import Monitor, monitors_of
 from ntk2st.callbacks.observer import observers_of
@@ -24,7 +24,7 @@ from ntk2st.commands.logger import RunLogger
 from ntk2st.commands.memory import check_network
 from ntk2st.commands.method import make_schedule
 from ntk2st.commands.progress import quiet_lightning
-from ntk2st.commands.resuming import History
+from ntk2st.commands.resuming import History, default_config
 from ntk2st.commands.setup import source_warnings
 from ntk2st.commands.tracking import Tracker
 from ntk2st.commands.trainer import check_monitors, make_trainer
@@ -32,12 +32,18 @@ from ntk2st.errors import InputError, InterruptedRun
 from ntk2st.io.folder import RunFolder
 from ntk2st.methods.protocol import Protocol
 from ntk2st.module import TwoSampleData, TwoSampleModule
-from ntk2st.networks.scoring import score, score_blind
+from ntk2st.networks.scoring import is_plain, score, score_blind
 from ntk2st.report import write_report
 from ntk2st.result import TwoSampleResult, summary_of
 from ntk2st.terminal import note
 from ntk2st.theory import Forecast
 from ntk2st.training import check_stable
+
+# Arguments of the Trainer that change where or how long a run trains, but not its steps.
+_HARMLESS = (
+    *("max_epochs", "max_steps", "max_time", "log_every_n_steps", "enable_progress_bar"),
+    *("accelerator", "devices", "num_nodes"),
+)
 
 
 class TrainingJob:
@@ -163,9 +169,12 @@ class TrainingJob:
     def _conclude(self, analyses: dict[str, Analysis], result: TwoSampleResult, steps: int) -> None:
         data, folder = self.data, self.folder
         self.tracker.summarise(summary_of(result))
+        moving = [each for each in observers_of(self.trainer) if isinstance(each, MovingKernel)]
         run = Run(
             *(self.protocol, data.seed, data.train, data.test, data.population),
             *(self.network, steps, result, folder.read_metrics(), cache(self._forecast)),
+            spectra=next((each.spectra for each in moving), None),
+            unaltered=self._is_unaltered(),
             clipped=bool(self.trainer.gradient_clip_val),
             rates=rates_of(self.trainer, steps),
             same_arithmetic=self.trainer.world_size == 1
@@ -176,6 +185,19 @@ class TrainingJob:
         self.tracker.show(write_report(folder.path))
         if folder.checkpoints:
             self.tracker.offer_checkpoint(folder.checkpoints[-1])
+
+    def _is_unaltered(self) -> bool:
+        """Whether only this package's network, observers and usual Trainer had a part in it."""
+        config, usual = self.config, default_config("train")["trainer"]
+        changed = {key for key, value in config["trainer"].items() if value != usual.get(key)}
+        targets = [section["_target_"] for section in config["callbacks"].values() if section]
+        return (
+            all(target.startswith("ntk2st.callbacks.") for target in targets)
+            and changed <= {"precision", *_HARMLESS}
+            and "mixed" not in str(config["trainer"]["precision"])
+            and is_plain(self.network)
+            and not self.schedule
+        )
 
     def _test(self) -> TwoSampleResult:
         train, held_out, network = self.data.train, self.data.test, self.network.cpu()

@@ -5,7 +5,7 @@ and a ReLU while a block of the product is still in registers: two to three time
 """
 
 from functools import cache
-from typing import TypeGuard
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from ntk2st.networks.paired import PairedMLP
 
 _MIN_ROWS = 1024
+_CACHED_UNITS = 1 << 19
 _MIN_PRODUCTS = 1 << 20
 
 
@@ -72,16 +73,17 @@ def can_fuse(rows: Tensor) -> bool:
 
 
 def fused_scores(network: PairedMLP, rows: Tensor) -> Tensor:
-    """What ``network(rows)`` gives, without gradients."""
-    features = rows.flatten(1)
-    for layer in list(network.shared)[::2]:
-        features = _apply(layer, features, "relu")
-    plus, minus = (
-        _apply(readout, _apply(units, features, "relu"), "none")
-        for units, _, readout in (network.plus, network.minus)
-    )
-    return (plus + minus).squeeze(-1)
-
-
-def _apply(layer: nn.Module, inputs: Tensor, then: str) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(inputs, layer.weight, layer.bias, then, [], "")
+    """What ``network(rows)`` gives, without gradients, in chunks whose units stay in the cache."""
+    halves: Any = [list(network.plus), list(network.minus)]
+    (units, _, readout), (twins, _, mirror) = halves
+    if units.weight.equal(twins.weight):  # Only as two branches do twins cancel exactly.
+        return network(rows)
+    layers = [(layer.weight, layer.bias) for layer in list(network.shared)[::2]]
+    layers.append((torch.cat([units.weight, twins.weight]), torch.cat([units.bias, twins.bias])))
+    last, scores = torch.cat([readout.weight[0], mirror.weight[0]]), rows.new_empty(len(rows))
+    size = max(64, _CACHED_UNITS // len(last))
+    for features, own in zip(rows.flatten(1).split(size), scores.split(size), strict=True):
+        for weight, bias in layers:
+            features = torch.ops.mkldnn._linear_pointwise(features, weight, bias, "relu", [], "")
+        torch.mv(features, last, out=own)
+    return scores.add_(readout.bias)

@@ -15,6 +15,12 @@ class Drift(NamedTuple):
     rel: float
 
 
+def shape_drift(current: Tensor, initial: Tensor) -> float:
+    """1 − ⟨K_t, K_0⟩/(‖K_t‖‖K_0‖): the drift that no rescaling removes."""
+    first, second = (kernel.double() / kernel.double().norm() for kernel in (current, initial))
+    return (first - second).square().sum().item() / 2  # The same, and exact near 0.
+
+
 def drift(current: Tensor, initial: Tensor) -> Drift:
     """Compare two Gram matrices ``(n, n)`` on probes drawn equally from p and q.
 

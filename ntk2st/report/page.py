@@ -51,6 +51,7 @@ class Panel:
     """Evidence in one or more forms, with a title and a caption that says how to read it.
 
     ``lead`` is its finding in a line, and ``sample`` (0 or 1) the one sample that it is about.
+    One that is ``folded`` shows only its title until it is opened.
     """
 
     title: str
@@ -62,6 +63,7 @@ class Panel:
     bars: Sequence[Bar] = ()
     pictures: Sequence[Picture] = ()
     sample: int | None = None
+    folded: bool = False
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,7 @@ class Page:
         settings: The config as YAML, shown folded.
         samples: The names of two samples, as the key to their colours.
         warnings: Reasons to doubt the finding.
+        explanation: Why it came out so, in a few sentences right under the headline.
     """
 
     headline: str
@@ -85,6 +88,7 @@ class Page:
     settings: str = ""
     samples: Sequence[str] = ()
     warnings: Sequence[str] = ()
+    explanation: str = ""
 
 
 def text(value: object) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import chain
 from pkgutil import resolve_name
 from typing import Any
 
@@ -12,6 +13,15 @@ from ntk2st.io.folder import RunFolder
 from ntk2st.report.page import Page, Panel, as_yaml, table_of
 from ntk2st.report.plots import TIME, canvas, curve, legend, null_histogram
 from ntk2st.result import TwoSampleResult
+from ntk2st.terminal import printable
+
+_LAYERS = "ntk/layers/"
+_DRAWN = {
+    *("step", "time", "loss", "stat/train", "stat/test", "stat/pop"),
+    *("theory/zero_time", "theory/current_kernel", "ntk/alignment", "ntk/top_eigenvalue"),
+    *("ntk/drift_op", "ntk/drift_fro", "ntk/drift_rel", "ntk/drift_shape"),
+}
+_MOST_FAMILIES = 24  # Of a user's own columns, which share a panel if they share a prefix.
 
 
 def page(folder: RunFolder) -> Page:
@@ -19,10 +29,16 @@ def page(folder: RunFolder) -> Page:
     config, result, metrics = folder.read_config(), folder.read_result(), folder.read_metrics()
     settings = as_yaml(config)
     steps = {"steps": f"{int(metrics['step'].max()):,}"} if len(metrics) else {}
-    panels = _curve_panels(metrics)
+    analysed, explanation = [], ""
     for name, section in config.get("theory", {}).items():
-        if findings := folder.read_findings(name):
-            panels += panels_of(name, section, findings, metrics)
+        if section and (findings := folder.read_findings(name)):
+            analysed.append(panels_of(name, section, findings, metrics))
+            if (summarise := _beside(section, "summary")) and not findings.skipped:
+                explanation = explanation or summarise(findings)
+    # The first analysis is what the run was made for, unless it was skipped.
+    first = analysed.pop(0) if analysed and any(each.figure for each in analysed[0]) else []
+    curves, null = _curve_panels(metrics), [_null_panel(result)] if result else []
+    panels = [*first, *curves[:1], *null, *curves[1:], *chain.from_iterable(analysed)]
     if result is None:
         summary = (
             "This run is still going, was interrupted or diverged, so it has no p-value. "
@@ -35,9 +51,16 @@ def page(folder: RunFolder) -> Page:
         "test statistic": f"{result.statistic:.4g}",
         "rows": f"{result.n_x:,} and {result.n_y:,}",
     }
-    panels.insert(min(1, len(panels)), _null_panel(result))
     summary = _in_plain_words(result)
-    return Page(result.verdict, summary, facts | steps, panels, settings, warnings=result.warnings)
+    return Page(
+        result.verdict,
+        summary,
+        facts | steps,
+        panels,
+        settings,
+        warnings=result.warnings,
+        explanation=explanation,
+    )
 
 
 def panels_of(
@@ -46,13 +69,18 @@ def panels_of(
     """What an analysis found: by the function ``panels`` beside it, or else as a table."""
     if findings.skipped:
         return [Panel(name, f"Skipped: {findings.skipped}.")]
-    draw = None
-    with suppress(ImportError, AttributeError, ValueError):
-        draw = resolve_name(f"{section['_target_'].rpartition('.')[0]}:panels")
-    if draw and section["_target_"].endswith(".analyse"):
+    if draw := _beside(section, "panels"):
         return list(draw(findings, metrics))
     values = findings.values
     return [Panel(name, "", table=table_of({"name": list(values), "value": list(values.values())}))]
+
+
+def _beside(section: dict[str, Any], name: str) -> Any:
+    """The function of this name in the module of an analysis's ``analyse``, if there is one."""
+    module, _, function = section["_target_"].rpartition(".")
+    with suppress(ImportError, AttributeError, ValueError):
+        return resolve_name(f"{module}:{name}") if function == "analyse" else None
+    return None
 
 
 def _null_panel(result: TwoSampleResult) -> Panel:
@@ -96,7 +124,8 @@ def _curve_panels(metrics: pd.DataFrame) -> list[Panel]:
             "statistic T",
             "Statistics",
             "The mean score on the first sample minus that on the second. The test and population "
-            "curves rise only if the samples differ; the training curve also rises by overfitting.",
+            "curves rise beyond their noise only if the samples differ; the "
+            "training curve also rises by overfitting.",
         ),
         _against_time(
             metrics,
@@ -108,11 +137,35 @@ def _curve_panels(metrics: pd.DataFrame) -> list[Panel]:
         ),
         _against_time(
             metrics,
-            {"ntk/drift_rel": None},
-            "‖Kₜ − K₀‖ / ‖K₀‖",
+            {"ntk/drift_rel": "‖Kₜ − K₀‖ / ‖K₀‖", "ntk/drift_shape": "in shape"},
+            "relative drift",
             "Relative drift",
             "Near 0 the network acts as a fixed kernel method, which is what the theory describes. "
-            "Towards 1 it has learned features of its own.",
+            "A large drift is no sign of learned features: it also arises when the samples are "
+            "alike, often as the top mode shrinks. The drift in shape ignores a change of scale.",
+        ),
+        _against_time(
+            metrics,
+            {"ntk/alignment": None},
+            "⟨f*, Kₜf*⟩ / ‖Kₜ‖",
+            "Alignment",
+            "How much of the kernel points along the difference f* between the distributions, on "
+            "rows not trained on. When they are alike it scatters around 0.",
+        ),
+        _against_time(
+            metrics,
+            {key: key.removeprefix(_LAYERS) for key in metrics if key.startswith(_LAYERS)},
+            "relative drift",
+            "Drift by layer",
+            "The drift of each layer's share of the kernel over that share's initial size, or over "
+            "the whole kernel's where it starts at zero. It is no sign of learning either.",
+        ),
+        _against_time(
+            metrics,
+            {"ntk/top_eigenvalue": None},
+            "λ₁ of Kₜ",
+            "Top eigenvalue",
+            "Plain SGD is stable while the learning rate times this stays under 2.",
         ),
         _against_time(
             metrics,
@@ -122,6 +175,13 @@ def _curve_panels(metrics: pd.DataFrame) -> list[Panel]:
             "The squared loss on the whole training sample, which is 1 for the zero function.",
         ),
     ]
+    own = [key for key in metrics if key not in _DRAWN and not key.startswith(_LAYERS)]
+    families: dict[str, dict[str, str | None]] = {}
+    for key in own:
+        families.setdefault(key.rpartition("/")[0] or key, {})[key] = printable(key, 30)
+    for family, names in list(families.items())[:_MOST_FAMILIES]:
+        title = printable(family if len(names) > 1 else next(iter(names)), 60)
+        panels.append(_against_time(metrics, names, "value", title, "As a callback logged it."))
     return [panel for panel in panels if panel]
 
 
@@ -132,5 +192,5 @@ def _against_time(
     for key, label in names.items():
         if key in metrics:
             curve(axes, metrics["time"], metrics[key], label)
-    legend(axes, columns=4)
+    legend(axes, columns=4 if sum(len(label or "") for label in names.values()) < 45 else 2)
     return Panel(title, caption, figure) if axes.lines else None

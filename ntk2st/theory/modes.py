@@ -3,20 +3,30 @@
 The papers take both as given; these estimates are derived in this project.
 """
 
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ntk2st.data.samples import Samples
+from ntk2st.networks.fused import inner_products
 from ntk2st.networks.isolation import isolated
-from ntk2st.networks.scoring import check_real
+from ntk2st.networks.scoring import as_input, check_real
 from ntk2st.ntk import empirical_ntk
-from ntk2st.ntk.nystrom import nystrom
+from ntk2st.ntk.gradients import Gradients
+from ntk2st.ntk.nystrom import FLOAT32_CUT, FLOAT64_CUT, nystrom
 
 _MAX_ROWS = 32_768  # More would add time and hardly any precision.
 _CHUNK = 4096
+_LARGE, _LOST = 1e10, 1e-8  # Products worth saving, and the error then allowed, as a share of λ_1.
+# For a kernel that is measured again and again. On the paper's mixture, more of any moves T̄ by
+# under a tenth of the statistic.
+_CURRENT_ROWS, _CURRENT_LANDMARKS, _CURRENT_MODES = 20_000, 384, 300
+_CURRENT_WORK = 3e9  # Products for its kernel, which a large network spends on fewer rows.
 
 
 @dataclass(frozen=True)
@@ -30,14 +40,17 @@ class Eigenfunctions:
     @isolated()
     def __call__(self, rows: Tensor) -> Tensor:
         """Their values on some rows, ``(n, modes)``."""
-        return empirical_ntk(self.network, rows, self.landmarks) @ self.weights
+        kernel = empirical_ntk(self.network, rows, self.landmarks)
+        return inner_products(kernel, self.weights.to(kernel).T)
 
-    @isolated()
     def project(self, samples: Samples, values: Tensor | None = None) -> Tensor:
         """⟨u_ℓ, g⟩ on these samples, for g given by its values ``(n,)``, or else the labels."""
         weighted = samples.measure * (samples.labels if values is None else values)
         chunks = zip(weighted.split(_CHUNK), samples.rows.split(_CHUNK), strict=True)
-        sums = [part @ empirical_ntk(self.network, rows, self.landmarks) for part, rows in chunks]
+        sums = [
+            part @ empirical_ntk(self.network, rows, self.landmarks).cpu().double()
+            for part, rows in chunks
+        ]
         return torch.stack(sums).sum(0) @ self.weights
 
 
@@ -63,7 +76,13 @@ class Forecast:
 
 @isolated()
 def forecast(
-    network: nn.Module, samples: Samples, *, landmarks: int = 1536, modes: int = 1000
+    network: nn.Module,
+    samples: Samples,
+    *,
+    landmarks: int = 1536,
+    modes: int = 1000,
+    device: torch.device | str = "cpu",
+    dtype: torch.dtype = torch.float64,
 ) -> Forecast:
     """Estimate the modes of K_0 and their energies, before any training.
 
@@ -71,26 +90,76 @@ def forecast(
     not on their labels. The energies are then U-statistics of the labels.
 
     Args:
-        network: At its initial weights. It is copied, into float64.
+        network: At its initial weights. It is copied.
         samples: As many rows of p and q as there are.
         landmarks: The eigenfunctions are sought in the span of the kernel at this many rows. With
             no more rows than that, or a kernel of no higher rank, nothing is lost.
         modes: The most to keep. The trailing ones are noise, so never over a quarter of the rows.
+        device: Where to compute the kernel.
+        dtype: In what precision. Float32 loses the modes under 10⁻⁷ of the largest.
     """
     check_real(samples.rows, "samples.rows")
+    cut = FLOAT64_CUT if dtype == torch.float64 else FLOAT32_CUT
+    network = deepcopy(network).cpu().to(dtype).to(device)
+    return _modes(network, balanced(samples, _MAX_ROWS), landmarks, modes, cut)
+
+
+def current_modes(network: nn.Module, samples: Samples) -> Forecast:
+    """A quick `forecast` from the network as it is, with no copy, on `affordable` rows."""
+    return _modes(network, samples, _CURRENT_LANDMARKS, _CURRENT_MODES, FLOAT32_CUT)
+
+
+def untrained_rows(test: Samples, population: Samples | None) -> Samples:
+    """The population if it is at least as large as the test sample, or else both."""
+    enough = population and population.design.smaller >= test.design.smaller
+    return population if population and enough else test.joined(population)
+
+
+def affordable(network: nn.Module, samples: Samples) -> Samples:
+    """As many `balanced` rows as make `current_modes` take a fraction of a second."""
+    features = Gradients(network)(as_input(network, samples.rows[:2]))
+    pairs = _CURRENT_WORK / (features.nbytes / 2 / features.dense.element_size())
+    rows = max(pairs / _CURRENT_LANDMARKS, min(pairs**0.5, _CURRENT_LANDMARKS), 16)
+    return balanced(samples, int(min(rows, _CURRENT_ROWS)))
+
+
+def balanced(samples: Samples, most: int) -> Samples:
+    """Equally many random rows of both samples, and just one from each side of a group."""
     shuffle = torch.Generator().manual_seed(0)  # The first rows of a sorted sample are no sample.
-    x, y = (rows[torch.randperm(len(rows), generator=shuffle)] for rows in (samples.x, samples.y))
-    network, samples = deepcopy(network).cpu().double(), Samples.of(x, y).head(_MAX_ROWS)
+    sides = []
+    for start, count in ((0, samples.n_x), (samples.n_x, samples.n_y)):
+        places = start + torch.randperm(count, generator=shuffle).numpy()
+        if samples.groups is not None:
+            places = places[np.sort(np.unique(samples.groups[places], return_index=True)[1])]
+        sides.append(places)
+    each = min(most // 2, *map(len, sides))
+    return samples.take(sides[0][:each], sides[1][:each])
+
+
+def _modes(
+    network: nn.Module, samples: Samples, landmarks: int, modes: int, cut: float
+) -> Forecast:
     chosen = samples.head(landmarks).rows
     means: list[Tensor] = []
 
-    def second_moment(weights: Tensor) -> Tensor:
-        features = Eigenfunctions(network, chosen, weights)
-        moments = [_moments(features, rows) for rows in (samples.x, samples.y)]
-        means.extend(first for first, _ in moments)
-        return moments[0][1] + moments[1][1]
+    gram = empirical_ntk(network, chosen)
 
-    eigenvalues, weights, axes = nystrom(empirical_ntk(network, chosen), second_moment)
+    def second_moment(weights: Tensor) -> Tensor:
+        # Whitening each row's kernel values is most of the work. Where their moments keep enough
+        # digits in the smallest mode, those are whitened once instead.
+        sizes = weights.square().sum(0)
+        large = len(samples) * len(chosen) ** 2 > _LARGE and len(sizes)
+        once = large and sizes[-1] / sizes[0] * torch.finfo(gram.dtype).eps < _LOST
+        features = (
+            partial(empirical_ntk, network, x2=chosen)
+            if once
+            else Eigenfunctions(network, chosen, weights)
+        )
+        (on_x, of_x), (on_y, of_y) = (_moments(features, rows) for rows in (samples.x, samples.y))
+        means.extend([on_x @ weights, on_y @ weights] if once else [on_x, on_y])
+        return weights.T @ (of_x + of_y) @ weights if once else of_x + of_y
+
+    eigenvalues, weights, axes = nystrom(gram, second_moment, cut)
     kept = slice(min(modes, max(1, len(samples) // 4)))
     eigenvalues, whitening = eigenvalues[kept].clone(), axes[:, kept]
 
@@ -103,12 +172,13 @@ def forecast(
     return Forecast(eigenvalues, functions, on_x - on_y, energies, error)
 
 
-def _moments(features: Eigenfunctions, rows: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean of the features on the rows, and the mean of their outer product."""
-    rank = features.weights.shape[1]
-    first, second = features.weights.new_zeros(rank), features.weights.new_zeros(rank, rank)
+def _moments(features: Callable[[Tensor], Tensor], rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean of the features on the rows, and of their outer product, in float64 on the CPU."""
+    first, second = torch.zeros(2, dtype=torch.float64)
     for chunk in rows.split(_CHUNK):
         values = features(chunk)
-        first += values.sum(0)
-        second.addmm_(values.T, values)
+        # NumPy knows that the product is symmetric, and does half of it.
+        array = values.numpy() if values.is_cpu else values
+        first = first + values.sum(0).cpu().double()
+        second = second + torch.as_tensor(array.T @ array).cpu().double()
     return first / len(rows), second / len(rows)

@@ -97,3 +97,9 @@ def test_several_stops_neither_add_nor_lose_an_epoch(train, stopped, stops):
         folder = stopped(step, "resume=true", "callbacks=none")
     train(*OPTIONS, "resume=true", "callbacks=none")
     assert_same_run(folder, train(*OPTIONS, "callbacks=none", name="unbroken"))
+
+
+def test_a_callback_cannot_join_a_run_that_has_begun(train, capsys):
+    train("callbacks=statistics")
+    train("resume=true", status=2)
+    assert "it was started with callbacks." in capsys.readouterr().err

@@ -10,6 +10,7 @@ import pytest
 
 from ntk2st import load_network
 from ntk2st.cli import main
+from tests.helpers import contents
 from tests.released.record import JOBS, new_rows
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("undrawn")]
@@ -73,6 +74,15 @@ def test_it_resumes_to_the_same_numbers(release, name):
             for key in ("statistic", "null_distribution"):
                 np.testing.assert_allclose(found.pop(key), expected.pop(key), atol=tolerance)
             assert {key: found[key] for key in expected} == expected
+
+
+def test_a_finished_run_is_left_as_it_is_but_takes_a_newer_analysis(release):
+    before = contents(Path("finished"))
+    assert resume("finished") == 0
+    assert before.items() <= contents(Path("finished")).items()
+    assert not Path("finished/theory/feature_learning.json").exists()
+    assert resume("finished", "theory=feature_learning") == 0
+    assert "Which kernel explains" in Path("finished/report.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,76 @@
+"""The kernel as a sum over layers."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from torch import Tensor, nn
+
+from ntk2st.networks.frozen import Linearised
+from ntk2st.networks.paired import PairedMLP
+from ntk2st.networks.twins import Antisymmetric
+from ntk2st.ntk.gram import empirical_ntk
+
+MOST_LAYERS = 16  # More would make a plot unreadable.
+
+
+def layers(network: nn.Module) -> dict[str, list[nn.Parameter]]:
+    """The trainable parameters by layer, in order.
+
+    A layer's name is its path in the network, and the two halves of a zero-output network count as
+    one. Of a deep network, whole blocks count as layers.
+    """
+    paths = {
+        parameter: path
+        for path, parameter in reversed(list(_named(network, ())))
+        if parameter.requires_grad
+    }
+    # The last branch on each path is cut, until few enough are left.
+    while len(set(paths.values())) > MOST_LAYERS and (depth := max(map(len, paths.values()))) > 1:
+        cut = {parameter: path[: depth - 1] for parameter, path in paths.items()}
+        if len(set(cut.values())) < 3:  # A long plain sequence has no blocks.
+            break
+        paths = cut
+    grouped: dict[str, list[nn.Parameter]] = {}
+    for parameter, path in reversed(paths.items()):
+        grouped.setdefault(".".join(path) or "weights", []).append(parameter)
+    return grouped
+
+
+def kernels_by_layer(network: nn.Module, rows: Tensor) -> dict[str, Tensor]:
+    """Each layer's share of `empirical_ntk`, ``(n, n)``. They sum to it."""
+    kernels = {}
+    for name, parameters in layers(network).items():
+        with _training_only(network, parameters):
+            kernels[name] = empirical_ntk(network, rows)
+    return kernels
+
+
+def _named(
+    module: nn.Module, path: tuple[str, ...]
+) -> Iterator[tuple[tuple[str, ...], nn.Parameter]]:
+    if isinstance(module, Linearised):
+        steps = dict(
+            zip(map(module.initial.get_parameter, module.names), module.steps, strict=True)
+        )
+        yield from (
+            (own, steps[part]) for own, part in _named(module.initial, path) if part in steps
+        )
+        return
+    yield from ((path, parameter) for parameter in module.parameters(recurse=False))
+    for name, child in module.named_children():
+        half = isinstance(module, Antisymmetric | PairedMLP) and name in ("plus", "minus")
+        if name.isdigit() and not path:
+            name = f"{type(child).__name__.lower()}{name}"
+        yield from _named(child, path if half else (*path, name))
+
+
+@contextmanager
+def _training_only(network: nn.Module, kept: list[nn.Parameter]) -> Iterator[None]:
+    others = {part for part in network.parameters() if part.requires_grad} - set(kept)
+    try:
+        for parameter in others:
+            parameter.requires_grad_(False)
+        yield
+    finally:
+        for parameter in others:
+            parameter.requires_grad_(True)

@@ -1,0 +1,101 @@
+"""The regime, and a report whose words are true under the null too."""
+
+import json
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from ntk2st.callbacks import Observer
+from tests.helpers import QUIET, metrics
+
+pytestmark = pytest.mark.usefixtures("undrawn")
+BASE = (*QUIET, "theory=feature_learning", "callbacks.zero_time.landmarks=200")
+BASE += ("trainer.log_every_n_steps=20", "callbacks.moving_kernel.every_n_steps=1000")
+SIZES = ("data.n_train=1000", "data.n_test=200", "data.n_population=1500")
+# Small weights keep tanh near linear, so K_0 holds next to nothing of a correlation.
+RICH = (*SIZES, "data=gaussian", "data.dim=8", "data.effect=0.8", "model=fc", "model.width=32")
+RICH += ("model.parametrisation=standard", "optimizer.lr=0.15", "trainer.max_epochs=8")
+LAZY = (*SIZES, "data=mean", "data.effect=1", "model=fc", "trainer.max_epochs=2")
+
+
+def found(folder):
+    record = json.loads((folder / "theory" / "feature_learning.json").read_text("utf-8"))
+    page = (folder / "report.html").read_text("utf-8")
+    return record["values"], record["tables"], page
+
+
+def titles(page):
+    return re.findall(r"<h2>(.*?)</h2>", page)
+
+
+def test_a_rich_run_names_its_columns_and_leads_with_its_figure(train):
+    folder = train(*RICH, base=BASE)
+    values, tables, page = found(folder)
+    last = metrics(folder).iloc[-1]
+    assert values["regime"] == "rich"
+    assert values["lazy_share"] == pytest.approx(last["theory/zero_time"] / values["statistic"])
+    assert values["current_kernel"] == pytest.approx(last["theory/current_kernel"], abs=1e-5)
+    assert 0.8 < values["current_kernel"] / last["stat/pop"] < 2  # It came late, but is frozen.
+    assert set(tables["columns"]["column"][:2]) == {"0", "1"}
+    assert tables["columns"]["share"] == sorted(tables["columns"]["share"], reverse=True)
+    assert sum(tables["layers"]["statistic"]) == pytest.approx(last["stat/pop"], rel=0.05)
+    assert sorted(set(tables["spectrum"]["step"])) == [0, 320]
+    assert "This is a rich run" in page and titles(page)[0] == "Which kernel explains the statistic"
+
+
+def test_its_null_drifts_and_learns_nothing(train):
+    folder = train(*RICH, "data.same=true", base=BASE)
+    values, _, page = found(folder)
+    assert (values["regime"], metrics(folder)["ntk/drift_rel"].iloc[-1] > 0.1) == ("none", True)
+    assert "Nothing was learned" in page and "turned the kernel" not in page
+    assert page.count("so this shows noise") == 3
+
+
+def test_a_lazy_run(train):
+    values, _, page = found(train(*LAZY, base=BASE))
+    assert (values["regime"], values["lazy_share"] > 0.8) == ("lazy", True)
+    assert "This is a lazy run" in page
+
+
+def test_with_adam_it_says_what_the_share_is_of(train):
+    page = found(train(*LAZY, "optimizer=adam", "optimizer.lr=0.05", base=BASE))[2]
+    assert "That share is for plain gradient descent" in page
+
+
+def test_a_files_columns_keep_their_names_and_labels_count_once(train, tmp_path):
+    rng = np.random.default_rng(0)
+    for name, shares in [("x", [0.8, 0.1, 0.1]), ("y", [0.1, 0.1, 0.8])]:
+        table = {
+            "age": rng.normal(size=200),
+            "<b>$tree": rng.choice(["oak", "elm", "ash"], 200, p=shares),
+        }
+        pd.DataFrame(table).to_csv(tmp_path / f"{name}.csv", index=False)
+    files = ("data=files", f"data.x={tmp_path}/x.csv", f"data.y={tmp_path}/y.csv")
+    _, tables, page = found(train(*files, base=BASE))
+    assert (tables["columns"]["column"], "<b>$" in page) == (["<b>$tree", "age"], False)
+
+
+@pytest.mark.drawn
+def test_images_get_a_map_of_pixels(train):
+    _, tables, page = found(train("data=digits", "trainer.max_epochs=1", base=BASE))
+    assert len(tables["columns"]["column"]) == 64 and "Which pixels the network uses" in page
+    assert (
+        tables["columns"]["share"][tables["columns"]["column"].index("0,0")] == 0
+    )  # Always blank.
+
+
+class Counting(Observer):
+    def measure(self):
+        return {"mine/one": 1.0, "mine/two": 2.0, "<i>": 3.0}
+
+
+def test_a_named_experiments_figure_is_first_and_vacuous_bounds_fold_away(train):
+    small = ("trainer.max_epochs=3", "data.n_population=100", "model.width=16")
+    own = f"+callbacks.own._target_={__name__}.Counting"
+    folder = train("experiment=kcc_lazy", *small, own, base=QUIET[::2])
+    page = found(folder)[2]
+    assert titles(page)[0] == "Beside the frozen kernel"
+    assert {"mine", "&lt;i&gt;"} <= set(titles(page))
+    assert re.search(r"<details><summary>The paper&#39;s bounds that are vacuous", page)
