@@ -10,6 +10,7 @@ import numpy as np
 
 from ntk2st.formats import RESULT
 
+CANNOT_REJECT = "The test could not reject."
 # What each part of a test looks at.
 PARTS = {
     "columns": "single columns",
@@ -110,7 +111,7 @@ class TwoSampleResult:
         """The finding in a sentence."""
         if self.reject:
             return "The samples differ."
-        return "No difference was detected." if self.can_reject else "The test could not reject."
+        return "No difference was detected." if self.can_reject else CANNOT_REJECT
 
     def __repr__(self) -> str:
         relation = "<=" if self.reject else ">"

@@ -57,7 +57,7 @@ def test_in_a_study(tmp_path, capsys):
 @pytest.mark.parametrize("method", ["split", "spectral"])
 def test_in_a_study_from_python(method):
     options = {"replicates": 2, "epochs": 2, "alpha": 0.005, "method": method}
-    with pytest.warns(UserWarning, match=f"{COULD_NOT} at size 4[.,].* too small"):
+    with pytest.warns(UserWarning, match=f"{COULD_NOT}.* too small.* at size 4[.,]"):
         table = power_study(Mean(effect=3), grid={"size": [4, 100]}, **options)
     assert table.power.iloc[-1] == 1
 

@@ -72,6 +72,8 @@ def from_file(path: Path) -> Method:
 
     with config_errors("--method"):
         section: Any = OmegaConf.to_container(OmegaConf.load(path), resolve=True)
+        if "_target_" not in section:
+            raise InputError(f"{path} must name a method, as in _target_: ntk2st.methods.Auto")
         section.pop("defaults", None)
         return from_section(section)
 

@@ -19,6 +19,7 @@ from ntk2st.methods.protocol import Protocol
 from ntk2st.networks.scoring import is_plain, score
 from ntk2st.power.grid import Cell
 from ntk2st.power.replicates import Hardware, Outcomes, one_test, run_replicates, run_tests
+from ntk2st.result import CANNOT_REJECT
 from ntk2st.seeding import Seed
 from ntk2st.training import batch_rows
 from ntk2st.training.schedule import Schedule
@@ -91,27 +92,28 @@ class Study:
 
     @cached_property
     def warnings(self) -> list[str]:
-        """A sentence for each cell whose test can never reject, so that its power means nothing."""
+        """Each cell whose test can never reject, or leaves an option of the method unused."""
         places: dict[str, list[str]] = {}
         for cell in self.cells:
-            for sentence in self._out_of_reach(cell.protocol):
+            for sentence in self._warnings_of(cell.protocol):
                 where = ", ".join(f"{axis} {value}" for axis, value in cell.values.items())
                 places.setdefault(sentence, []).append(where)
-        at = {
-            key: f" at {'; '.join(own)}" * (len(own) < len(self.cells))
-            for key, own in places.items()
-        }
-        return [f"The test could not reject{at[sentence]}. {sentence}" for sentence in places]
+        return [
+            sentence + f" That is so at {'; '.join(own)}." * (len(own) < len(self.cells))
+            for sentence, own in places.items()
+        ]
 
-    def _out_of_reach(self, protocol: Protocol) -> Sequence[str]:
+    def _warnings_of(self, protocol: Protocol) -> Sequence[str]:
         if self.is_plain:
             test = protocol.source.draw(Seed(self.seed))[1]
             generator = np.random.default_rng(0)
             floor = protocol.test(torch.zeros(len(test)), test.n_x, generator, test.groups).floor
-            return protocol.test.out_of_reach(floor)
+            return [f"{CANNOT_REJECT} {cause}" for cause in protocol.test.out_of_reach(floor)]
         with suppress(DivergenceError):
             result = one_test(protocol, Seed(self.seed), self.hardware.device)
-            return () if result.can_reject else result.warnings[:1]
+            if result.can_reject:
+                return result.warnings
+            return [f"{CANNOT_REJECT} {result.warnings[0]}", *result.warnings[1:]]
         return ()
 
     def jobs(self, done: Sequence[Job] = (), processes: int = 1) -> list[Job]:

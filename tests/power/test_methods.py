@@ -148,3 +148,8 @@ def test_an_ablation_of_methods_has_one_report(name, jobs, tmp_path):
     settings = pd.read_csv(tmp_path / "sweep.csv").setting
     assert (settings.nunique(), settings.str.startswith("method").all()) == (jobs, True)
     assert "Power by setting" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_a_study_says_that_its_rows_are_too_few_to_train_on():
+    with pytest.warns(UserWarning, match="No network was trained"):
+        power_study(SOURCE, method=Auto(parts=["columns", "sequential"]), replicates=1)
