@@ -9,7 +9,8 @@ import charset_normalizer
 from ntk2st.errors import InputError
 from ntk2st.io.tables.limits import check_size
 
-_LONG = 100_000_000  # Bytes that are cheap to hold, and far more than a header takes.
+_LONG = 100_000_000  # Bytes that are cheap to hold.
+_MOST_PACKED = 200  # Real tables shrink 3 to 30 times.
 
 
 def each_encoding(given: Sequence[str], count: int) -> list[str | None]:
@@ -60,8 +61,11 @@ def _read_bytes(path: Path) -> bytes:
             while block:
                 size, lines = size + len(block), lines + block.count(b"\n")
                 check_size(name, (lines - 1000) * are_rows, width, text=size)  # Titles are no rows.
-                if size > _LONG and not lines and b"\r" not in head:
-                    raise InputError(f"{name} has no line end in {size:,} bytes, so it is no table")
+                if size > max(5 * _LONG, _MOST_PACKED * stored):
+                    raise InputError(
+                        f"{name} unpacks to over {_MOST_PACKED} times its size and {size:,} bytes; "
+                        "if it is a table, unpack it first"
+                    )
                 block = file.read(1 << 22)
             file.seek(0)
         return file.read()

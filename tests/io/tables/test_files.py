@@ -230,15 +230,15 @@ def test_the_limit_on_text_counts_it_unpacked(read, monkeypatch):
         read(gzip.compress(CLEAN.encode() * 100), suffix=".csv.gz")
 
 
-def test_a_gzip_is_held_to_the_limits_alone_however_well_it_packs(read, monkeypatch, tmp_path):
+def test_a_gzip_is_measured_before_it_is_held(read, monkeypatch, tmp_path):
     packed = gzip.compress(b"a,b\n" + b'"1",2\n' * 5000)
     assert read(packed, suffix=".csv.gz").n_x == 5000
     monkeypatch.setattr(limits, "MAX_ROWS", 100)
     with pytest.raises(InputError, match="rows or more, over the limit"):
         decoding.read_text(tmp_path / "x.csv.gz", None, [])
     monkeypatch.setattr(decoding, "_LONG", 1000)
-    with pytest.raises(InputError, match="has no line end"):
-        read(gzip.compress(b"0" * 2000), suffix=".csv.gz")
+    with pytest.raises(InputError, match="unpack it first"):
+        read(gzip.compress(b"a,b\n" + b"0" * 200_000), suffix=".csv.gz")
 
 
 @pytest.mark.parametrize("declared", [True, False])
