@@ -61,6 +61,7 @@ def test_the_smallest_samples_are_tested_exactly_and_with_a_warning(method, pval
     ("first", "second", "enough"),
     [("a", "a", 0), ("a", "bcd", 0), ("ab", "acd", 0), ("ab", "ab", 1), ("ab", "cd", 1)],
 )
+@pytest.mark.slow
 def test_the_fewest_groups(method, first, second, enough, rng):
     x, y = (pd.DataFrame({"g": list(g * 4), "v": rng.random(4 * len(g))}) for g in (first, second))
     if enough:
@@ -73,6 +74,7 @@ def test_the_fewest_groups(method, first, second, enough, rng):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_the_default_dtype_may_be_float64(method, rng):
     x, y = rng.normal(size=(2, 30, 3))
     torch.set_default_dtype(torch.float64)
@@ -89,6 +91,7 @@ def test_too_few_permutations_are_named():
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_the_default_device_may_be_another(method, rng):
     x, y = rng.normal(size=(2, 30, 3))
     expected = two_sample_test(x, y, method=method)

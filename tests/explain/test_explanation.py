@@ -68,6 +68,7 @@ def test_columns_that_differ_only_jointly_come_first():
 
 
 @pytest.mark.parametrize("change", [lambda a: a + 3, lambda a: 3 * a, lambda a: a * np.nan])
+@pytest.mark.slow
 def test_a_changed_column_does_not_drag_its_partners_along(change):
     rng = np.random.default_rng(0)
     rows = pd.DataFrame(rng.normal(size=(1700, 4)) + rng.normal(size=(1700, 1)), columns=[*"abcd"])

@@ -74,6 +74,7 @@ OPTIONS = [
 @pytest.mark.parametrize(
     ("method", "option", "value"), OPTIONS, ids=[f"{a.name}.{b}" for a, b, _ in OPTIONS]
 )
+@pytest.mark.slow
 def test_every_option_changes_the_test(method, option, value):
     before, after = (
         two_sample_test(X, SHIFTED, method=each, n_permutations=99)

@@ -56,6 +56,7 @@ def test_a_deal_keeps_groups_whole(hands, seed):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_pairing_finds_a_change_that_is_small_beside_the_groups(method):
     rng = np.random.default_rng(0)
     x, y = visits(rng, range(60)), visits(rng, range(60))
