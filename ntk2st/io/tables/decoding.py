@@ -10,7 +10,7 @@ from ntk2st.errors import InputError
 from ntk2st.io.tables.limits import check_size
 
 _LONG = 100_000_000  # Bytes that are cheap to hold.
-_MOST_PACKED = 200  # Real tables shrink 3 to 30 times.
+_MOST_PACKED = 100  # Real tables shrink 3 to 30 times.
 
 
 def each_encoding(given: Sequence[str], count: int) -> list[str | None]:
@@ -61,7 +61,7 @@ def _read_bytes(path: Path) -> bytes:
             while block:
                 size, lines = size + len(block), lines + block.count(b"\n")
                 check_size(name, (lines - 1000) * are_rows, width, text=size)  # Titles are no rows.
-                if size > max(5 * _LONG, _MOST_PACKED * stored):
+                if size > max(3 * _LONG, _MOST_PACKED * stored):
                     raise InputError(
                         f"{name} unpacks to over {_MOST_PACKED} times its size and {size:,} bytes; "
                         "if it is a table, unpack it first"
