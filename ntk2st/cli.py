@@ -80,8 +80,12 @@ def _dispatch(argv: list[str]) -> None:
         from ntk2st.report import write_report
 
         search_working_directory()  # An analysis of the user's draws its own panels.
-        write_report(arguments.folder)
+        figures = arguments.figures and arguments.figures.expanduser()
+        page = write_report(arguments.folder, figures)
         print(arguments.folder / "report.html")
+        if figures:
+            count = sum(bool(panel.figure or panel.bars) for panel in page.panels)
+            print(f"{count} figure{'s' * (count != 1)} in {figures}")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -96,6 +100,9 @@ def _parser() -> argparse.ArgumentParser:
         "report", help="draw report.html again from a run, a study or a sweep"
     )
     report.add_argument("folder", type=Path)
+    report.add_argument(
+        "--figures", type=Path, metavar="DIR", help="also write each figure as a PDF and a CSV file"
+    )
     workspace = commands.add_parser("workspace", help="save a ready dashboard in a W&B project")
     workspace.add_argument("project", metavar="ENTITY/PROJECT")
     return parser

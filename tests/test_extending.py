@@ -1,28 +1,34 @@
-"""The examples of docs/extending.md, written to a user's folder and run as the page says."""
+"""The examples of docs/extending.md and research.md, in a user's folder and as the pages say."""
 
 import re
+import runpy
 import shlex
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
+import ntk2st
 from ntk2st.cli import main
 from tests.helpers import ROOT
 
 pytestmark = pytest.mark.slow
 
-PAGE = (ROOT / "docs" / "extending.md").read_text("utf-8")
+
+def lay_out(name, folder, monkeypatch):
+    """Write a page's files, and return its commands."""
+    page = (ROOT / "docs" / name).read_text("utf-8").replace("\\\n", "")
+    monkeypatch.chdir(folder)
+    monkeypatch.syspath_prepend(folder)
+    for name, content in re.findall(r"```(?:py|yaml)\n# (\S+)\n(.*?)```", page, re.S):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(content, "utf-8")
+    return [shlex.split(line) for line in re.findall(r"^(?:ntk2st|python) .*", page, re.M)]
 
 
 @pytest.fixture
 def commands(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(tmp_path)
-    for name, content in re.findall(r"```(?:py|yaml)\n# (\S+)\n(.*?)```", PAGE, re.S):
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).write_text(content, "utf-8")
-    return [shlex.split(line)[1:] for line in re.findall(r"^ntk2st .*", PAGE, re.M)]
+    return [words[1:] for words in lay_out("extending.md", tmp_path, monkeypatch)]
 
 
 def test_a_method_is_one_python_file_and_one_yaml_file(commands, undrawn):
@@ -35,3 +41,19 @@ def test_so_is_an_analysis(commands, undrawn):
     assert main([*commands[1], "logger=none", "callbacks=none", "output_dir=run"]) == 0
     page = Path("run/report.html").read_text("utf-8")
     assert re.search(r"<h2>Held-out accuracy</h2>.*?gets 0\.[5-9]\d* of", page, re.S)
+
+
+def test_a_researchers_network_and_data_lead_to_error_bars(tmp_path, monkeypatch, undrawn):
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    for program, *words in lay_out("research.md", tmp_path, monkeypatch):
+        if program == "python":
+            script = runpy.run_path(*words)
+        else:
+            assert main(words + ["logger=none"] * (words[0] == "train")) == 0
+    assert [bars.has_yerr for bars in script["axes"].containers] == [True, True]
+    assert Path("widths.pdf").read_bytes().startswith(b"%PDF")
+
+    drawn = pd.read_csv("figures/paired_differences_in_t_test.csv").dropna(subset="x_low")
+    narrow, wide = ntk2st.load_runs("widths").groupby("model.width")["statistic"].mean()
+    assert drawn["x_low"].item() < drawn["x"].item() == pytest.approx(wide - narrow)
+    assert ntk2st.load_network("widths/0", step=48)(pd.read_csv("after.csv")).mean() < 0

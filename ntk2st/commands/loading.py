@@ -1,6 +1,7 @@
 """What a checkpoint holds besides Lightning's own entries, and how to read it."""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,16 @@ from ntk2st.commands.config import build
 from ntk2st.data.encoding import Column, Encoding
 from ntk2st.data.samples import Samples, Source
 from ntk2st.data.scaling import Scaling
-from ntk2st.errors import InputError
+from ntk2st.errors import InputError, check_integer
 from ntk2st.formats import CHECKPOINT
 from ntk2st.io.folder import RunFolder
-from ntk2st.networks.frozen import Linearised
+from ntk2st.methods import Split
 from ntk2st.networks.isolation import isolated
 from ntk2st.networks.scoring import as_input, as_rows, one_per_row
-from ntk2st.seeding import kept_random_state
+from ntk2st.seeding import Seed
 from ntk2st.storage import reading
+
+_MAX_LISTED = 20
 
 
 def checkpoint_extras(source: Source, train: Samples) -> dict[str, Any]:
@@ -41,29 +44,52 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
 
 
 @isolated()
-def load_network(folder: str | os.PathLike[str]) -> nn.Module:
-    """A run's trained network, from its newest checkpoint, on the CPU and in evaluation mode.
+def load_network(folder: str | os.PathLike[str], step: int | None = None) -> nn.Module:
+    """A run's network, on the CPU and in evaluation mode.
 
     It takes rows in their original units, as a tensor, array, list or data frame, and gives one
     score a row: high where a row is typical of the first sample, and low for the second. The model
     named in the folder's ``config.yaml`` is imported and called, so load only folders you trust.
+
+    Args:
+        folder: That of one run.
+        step: The number of updates made; by default that of the newest checkpoint. Step 0 needs no
+            checkpoint of its own, as it is drawn again from the seed.
     """
     run = RunFolder(Path(folder))
     config = run.read_config()
     if not run.checkpoints:
         raise InputError(f"{run.path} has no checkpoint")
-    checkpoint = read_checkpoint(run.checkpoints[-1])
+    checkpoint = read_checkpoint(_checkpoint_at(run, step))
     shape, scaling = tuple(checkpoint["row_shape"]), checkpoint["scaling"]
-    with kept_random_state():
-        network = build(config, "model", shape=shape)
-    network = Linearised(network) if config["kernel"] == "frozen" else network
+    method = Split.paper(partial(build, config, "model"), kernel=config["kernel"])
+    network = method.initial(shape, Seed(config["seed"], config["replicate"]))
     columns = [Column(**column) for column in checkpoint["columns"] or ()]
     trained = _Trained(network, shape, scaling and Scaling(**scaling), Encoding(columns))
     state = checkpoint["state_dict"]
     if any(value.dtype == torch.float64 for value in state.values()):
         trained.double()
-    trained.load_state_dict(state)
+    if step != 0:
+        trained.load_state_dict(state)
     return trained.eval()
+
+
+def _checkpoint_at(run: RunFolder, step: int | None) -> Path:
+    """For step 0, any one serves to describe the rows."""
+    if step is not None:
+        check_integer("step", step, 0)
+    if not step:
+        return run.checkpoints[-1]
+    if not run.checkpoint(step).exists():
+        steps = [0, *map(run.step_of, run.checkpoints)]
+        nearest = sorted(sorted(set(steps), key=lambda each: abs(each - step))[:_MAX_LISTED])
+        raise InputError(
+            f"{run.path} has no checkpoint at step={step}; "
+            f"{'the nearest' if len(set(steps)) > _MAX_LISTED else 'its'} steps are "
+            f"{', '.join(map(str, nearest))}. To have more, train with checkpoint.keep=null, which "
+            "keeps every epoch's, and checkpoint.every_n_steps"
+        )
+    return run.checkpoint(step)
 
 
 class _Trained(nn.Module):

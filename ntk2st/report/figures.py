@@ -14,20 +14,21 @@ import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.category import StrCategoryFormatter
 from matplotlib.collections import LineCollection, PathCollection, PolyCollection, QuadMesh
 from matplotlib.container import BarContainer, ErrorbarContainer
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, StepPatch
-from matplotlib.ticker import LogFormatter, ScalarFormatter
+from matplotlib.ticker import FixedFormatter, FuncFormatter
 
 from ntk2st.report.page import Page, Panel
 from ntk2st.report.plots import canvas
 from ntk2st.storage import as_csv, replacing, write_text
 
 _COLUMNS = (
-    *("plot", "x_label", "y_label", "series", "kind", "x", "y", "x_name", "y_name"),
+    *("plot", "title", "x_label", "y_label", "series", "kind", "x", "y", "x_name", "y_name"),
     *("x_low", "x_high", "y_low", "y_high", "value"),
 )
 _MAX_CELLS = 100_000  # Of a heatmap that is drawn as rectangles. A larger one stays an image.
@@ -66,6 +67,7 @@ def numbers_of(figure: Figure) -> pd.DataFrame:
     plots = [axes for axes in figure.axes if axes.get_label() != "<colorbar>"]
     for number, axes in enumerate(plots, 1):
         where = {"plot": number, "x_label": axes.get_xlabel(), "y_label": axes.get_ylabel()}
+        where["title"] = axes.get_title() or None
         for index, (label, numbers) in enumerate(_series(axes), 1):
             name = label if label and not label.startswith("_") else f"series {index}"
             table = pd.DataFrame(where | {"series": name} | numbers)
@@ -75,7 +77,7 @@ def numbers_of(figure: Figure) -> pd.DataFrame:
             if len(table):
                 tables.append(table.dropna(axis=1, how="all"))
     if not tables:
-        return pd.DataFrame(columns=_COLUMNS[:7])
+        return pd.DataFrame(columns=_COLUMNS[:8])
     table = pd.concat(tables, ignore_index=True)
     return table[[name for name in _COLUMNS if name in table]]
 
@@ -183,7 +185,7 @@ def _bars(container: BarContainer) -> Numbers:
 def _tick_names(axis: Axis) -> dict[float, str]:
     """What stands at the ticks of an axis of settings or categories."""
     formatter, places = axis.get_major_formatter(), axis.get_majorticklocs()
-    if isinstance(formatter, ScalarFormatter | LogFormatter):
+    if not isinstance(formatter, FixedFormatter | FuncFormatter | StrCategoryFormatter):
         return {}
     names = formatter.format_ticks(list(places))
     return {round(float(place), 9): name for place, name in zip(places, names, strict=True) if name}

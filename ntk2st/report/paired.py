@@ -69,12 +69,12 @@ def difference_panels(table: pd.DataFrame, unit: str) -> list[Panel]:
     panels = []
     for quantity, rows in table.groupby("quantity", sort=False):
         shown = rows.head(MAX_SETTINGS)
-        figure, axes = canvas(f"difference in {quantity}", "", width=10)
-        axes.axvline(0, color=GREY, linewidth=1)
-        interval_chart(axes, list(shown["setting"]), *(shown[name] for name in _COLUMNS[-3:]))
         against = shown["baseline"].iloc[0]
         if shown["baseline"].nunique() > 1:
             against = "the first in its cell of the grid"
+        figure, axes = canvas(f"{quantity}, minus that of {against[:70]}", "", width=10)
+        axes.axvline(0, color=GREY, linewidth=1, label="zero")
+        interval_chart(axes, list(shown["setting"]), *(shown[name] for name in _COLUMNS[-3:]))
         caption = (
             f"Each setting minus {against}, {unit} by {unit}, with a 95% interval for the mean. "
             "The intervals are not adjusted for their number."

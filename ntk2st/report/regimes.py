@@ -47,7 +47,7 @@ def regime_panels(runs: pd.DataFrame, varied: list[str]) -> list[Panel]:
     caption = (
         "A small dot is a run. Left: the share of the held-out statistic that the initial kernel "
         "K₀ accounts for, in the runs that learned something; a run is lazy from a half upward, "
-        "and rich below. Middle: the training time at which the difference was detected; the "
+        "and rich below. Middle: when that statistic first reached the test's threshold; the "
         "median counts runs that never did. Right: the share of seeds whose test rejects, which "
         "is the power if the samples differ. Bars are 95% intervals."
     )

@@ -16,7 +16,7 @@ from ntk2st.power.table import axes_of
 from ntk2st.report import paired
 from ntk2st.report.page import Page, Panel, table_of, text
 from ntk2st.report.paired import MAX_SETTINGS, interval_chart, mean_interval
-from ntk2st.report.plots import GREY, TIME, band, canvas, legend
+from ntk2st.report.plots import INK, TIME, band, canvas, legend
 from ntk2st.report.power import read_study
 from ntk2st.report.regimes import regime_panels
 from ntk2st.stats import rate_interval
@@ -65,13 +65,13 @@ def _runs(groups: Groups, varied: list[str]) -> tuple[Tables, list[Panel]]:
     runs.insert(0, "setting", [label for label, jobs in groups.items() for _ in jobs])
     tested = runs.dropna(subset="pvalue")
     outcomes = tested.set_index(["seed", "replicate"])[["setting", "statistic", "reject"]]
-    outcomes = outcomes.set_axis(["setting", "T_test", "rejected"], axis=1)
+    outcomes = outcomes.set_axis(["setting", "T_test", "share rejected"], axis=1)
     settings = {
         label: outcomes[outcomes["setting"] == label].drop(columns="setting").astype(float)
         for label in groups
     }
     table = pd.DataFrame([_over_seeds(key, len(groups[key]), settings[key]) for key in groups])
-    intervals = {"T_test": mean_interval, "rejected": paired.rate_difference}
+    intervals = {"T_test": mean_interval, "share rejected": paired.rate_difference}
     differences = paired.differences(settings, intervals)
 
     caption = (
@@ -90,7 +90,7 @@ def _runs(groups: Groups, varied: list[str]) -> tuple[Tables, list[Panel]]:
 
 
 def _over_seeds(label: str, runs: int, tested: pd.DataFrame) -> dict[str, Any]:
-    rejections, n = tested["rejected"].sum(), len(tested)
+    rejections, n = tested["share rejected"].sum(), len(tested)
     rate = (rejections / (n or math.nan), *map(float, rate_interval(rejections, n)))
     row: dict[str, Any] = {"setting": label, "runs": runs, "no verdict": runs - n}
     for name, values in {"rejected": rate, "T_test": mean_interval(tested["T_test"])}.items():
@@ -106,7 +106,7 @@ def _statistic_chart(table: pd.DataFrame, settings: Tables) -> Figure | None:
     figure, axes = canvas("T_test", "", width=10)
     seeds = [settings[label]["T_test"] for label in shown["setting"]]
     places = np.repeat(range(len(seeds)), [len(each) for each in seeds])
-    axes.plot(np.concatenate(seeds), places, ".", color=GREY, label="seeds")
+    axes.plot(np.concatenate(seeds), places, ".", color=INK, zorder=3, label="seeds")
     ends = (shown[f"T_test{end}"] for end in ("", " low", " high"))
     interval_chart(axes, list(shown["setting"]), *ends)
     legend(axes)
@@ -118,7 +118,8 @@ def _each_run(runs: pd.DataFrame) -> Panel:
     shown = runs[[*columns, "statistic", "pvalue"]].head(_MAX_RUNS)
     shown = shown.rename(columns={"statistic": "T_test", "pvalue": "p-value"})
     caption = "runs.csv has every run, with its last metrics and the values of its analyses."
-    return Panel("Each run", caption, table=table_of(shown.to_dict("list")), wide=True)
+    table = table_of(shown.to_dict("list"))
+    return Panel("Each run", caption, table=table, wide=True, folded=True)
 
 
 def _curves(groups: Groups) -> list[Panel]:

@@ -5,7 +5,7 @@ import torch
 from sklearn.datasets import load_digits
 
 import ntk2st
-from ntk2st.data import Files
+from ntk2st.data import Files, Mixture
 from ntk2st.seeding import Seed
 from tests.helpers import QUIET, metrics
 
@@ -45,3 +45,19 @@ def test_a_network_trained_on_digits_knows_which_were_dropped(train):
     digits = load_digits()
     scores = ntk2st.load_network(train("data=digits", "callbacks=none", base=QUIET))(digits.data)
     assert scores[digits.target < 3].mean() > 0.5 > 0 > scores[digits.target >= 3].mean()
+
+
+@pytest.mark.parametrize("option", ["trainer.precision=64-true", "kernel=frozen"])
+def test_the_network_of_each_step_has_that_steps_statistic(option, train):
+    ordinary = ("model.zero_output=false", "seed=3", "replicate=2", "callbacks=statistics")
+    folder = train(*ordinary, option, "checkpoint.every_n_steps=2")
+    _, test = Mixture(n_train=110, n_test=40).draw(Seed(3, 2))
+    for step in (0, 6, np.int64(8), 10):
+        x, y = ntk2st.load_network(folder, step=step)(test.rows).detach().chunk(2)
+        logged = metrics(folder)["stat/test"][step]
+        assert (x.mean() - y.mean()).item() == pytest.approx(logged, abs=1e-6)
+    with pytest.raises(ValueError, match=r"step=5; its steps are 0, 6, 8, 10\..*checkpoint\.keep"):
+        ntk2st.load_network(folder, step=5)
+    for step in (-1, 6.0, "6", False):
+        with pytest.raises(ValueError, match="step must be a whole number"):
+            ntk2st.load_network(folder, step=step)

@@ -32,7 +32,7 @@ def test_settings_are_paired_by_seed_and_not_by_position(tmp_path):
     assert table.loc["T_test"].tolist() == pytest.approx(
         ["model.width=8", "model.width=4", 3, 0.2, *test.confidence_interval()]
     )
-    assert table.loc["rejected", "difference"] == 1 > table.loc["rejected", "low"]
+    assert table.loc["share rejected", "difference"] == 1 > table.loc["share rejected", "low"]
     runs = pd.read_csv(tmp_path / "runs.csv").set_index(["model.width", "seed"])["statistic"]
     np.testing.assert_equal([dict(runs[4]), dict(runs[8])], [narrow, wide | {3: np.nan}])
 
