@@ -1,6 +1,7 @@
 """Compose a command's config with Hydra, and hand it on as plain values."""
 
 import argparse
+import os
 import re
 import shlex
 import sys
@@ -9,7 +10,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from copy import deepcopy
 from importlib import import_module
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -22,16 +23,22 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import GrammarParseError, OmegaConfBaseException
 from yaml import YAMLError
 
+from ntk2st.commands.naming import SWEEP_FILE, job_name
 from ntk2st.commands.overrides import as_text, escaped, literal
-from ntk2st.commands.restart import earlier_folders, note_fresh_start
+from ntk2st.commands.restart import earlier_folders, note_fresh_start, sweep_folder
 from ntk2st.commands.signals import interruptible
 from ntk2st.commands.worker import environment
 from ntk2st.errors import InputError, InterruptedRun, LostProcess
 from ntk2st.storage import reading, writing
 from ntk2st.terminal import forgiving_streams, note
 
-_SWEEP_FILE = "multirun.yaml"
-_SWEEPS: list[Path] = []  # Begun, and not yet reported on. Hydra tells only its callbacks.
+
+class _Sweep(NamedTuple):
+    folder: Path
+    wandb_mode: str | None
+
+
+_SWEEPS: list[_Sweep] = []  # Begun, and not yet reported on. Hydra tells only its callbacks.
 
 
 class _PastHydra(BaseException):
@@ -65,16 +72,18 @@ def launch(command: str, arguments: list[str]) -> None:
             _past_hydra(task)
         except BaseException as error:
             while _SWEEPS:
-                folder = _SWEEPS.pop()
+                folder, mode = _SWEEPS.pop()
                 if isinstance(error, InterruptedRun | LostProcess):
                     error.folder = folder
+                if isinstance(error, InterruptedRun | KeyboardInterrupt):
+                    mode = "disabled"  # Whoever stopped it should not wait for an upload.
                 try:
-                    _report_sweep(folder, command)
+                    _report_sweep(command, folder, mode)
                 except Exception as failure:  # It must not hide why the sweep ended.
                     note(f"the sweep has no report: {failure}")
             raise
         while _SWEEPS:
-            _report_sweep(_SWEEPS.pop(), command)
+            _report_sweep(command, *_SWEEPS.pop())
 
 
 @contextmanager
@@ -101,16 +110,18 @@ def _past_hydra(task: Callable[[], None]) -> None:
     except (HydraException, OmegaConfBaseException, YAMLError) as error:
         raise InputError(_explain(error)) from None
     except OSError:
-        with writing(_SWEEPS[-1] / _SWEEP_FILE) if _SWEEPS else nullcontext():
+        with writing(_SWEEPS[-1].folder / SWEEP_FILE) if _SWEEPS else nullcontext():
             raise
 
 
-def _report_sweep(folder: Path, command: str) -> None:
-    if command != "spectrum" and any(folder.glob("*/config.yaml")):
+def _report_sweep(command: str, folder: Path, wandb_mode: str | None) -> None:
+    if command != "spectrum" and any(folder.glob("*/**/config.yaml")):
+        from ntk2st.commands.tracking import track_sweep
         from ntk2st.report import write_report
 
-        write_report(folder)
-        print(f"\nThe sweep's report is {folder / 'report.html'}")
+        page = write_report(folder)
+        print(f"\nThe sweep's report is {folder / 'report.html'}", flush=True)
+        track_sweep(folder, page, wandb_mode)
 
 
 def _run(command: str, config: DictConfig) -> float | None:
@@ -129,8 +140,11 @@ def _run(command: str, config: DictConfig) -> float | None:
         )
     except OmegaConfBaseException as error:
         raise InputError(_explain(error)) from None
-    if sweeping and "group" in plain["logger"] and not plain["logger"]["group"]:
-        plain["logger"]["group"] = "-".join(folder.parts[-3:-1])
+    logger, sweep = plain["logger"], sweep_folder()
+    if sweep and "group" in logger and not logger["group"]:
+        logger["group"] = "-".join(sweep.absolute().parts[-2:])
+    if "log_checkpoint" in logger and not logger.get("name") and "WANDB_NAME" not in os.environ:
+        logger["name"] = job_name(hydra_config.overrides.task, sweep)
     try:
         # A launcher runs this in a process of its own, which the command's guards do not reach.
         with forgiving_streams(), writing(folder):
@@ -178,13 +192,14 @@ class GuardSweep(Callback):
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         folder = Path(str(config.hydra.sweep.dir))
-        used = any((folder / name).exists() for name in (_SWEEP_FILE, "config.yaml"))
+        used = any((folder / name).exists() for name in (SWEEP_FILE, "config.yaml"))
         if used and not config.resume:
             remedy = "choose another output_dir, or add resume=true"
             raise _PastHydra(InputError(f"{folder} already holds a run or a sweep; {remedy}"))
-        if config.resume and not (folder / _SWEEP_FILE).exists():
+        if config.resume and not (folder / SWEEP_FILE).exists():
             note_fresh_start(folder, "sweep", _earlier_sweep(config))
-        _SWEEPS.append(folder)
+        tracked = "log_checkpoint" in config.logger  # No other logger has that key.
+        _SWEEPS.append(_Sweep(folder, config.logger.get("mode") if tracked else "disabled"))
 
 
 def _earlier_sweep(config: DictConfig) -> Path | None:
@@ -195,9 +210,9 @@ def _earlier_sweep(config: DictConfig) -> Path | None:
         kept = (item for item in overrides if not item.startswith(("resume=", "output_dir=")))
         return [each.hydra.job.config_name, *sorted(kept)]
 
-    for folder in earlier_folders(_SWEEP_FILE):
+    for folder in earlier_folders(SWEEP_FILE):
         with suppress(InputError), reading(folder):
-            if command(OmegaConf.load(folder / _SWEEP_FILE)) == command(config):
+            if command(OmegaConf.load(folder / SWEEP_FILE)) == command(config):
                 return folder
     return None
 

@@ -1,17 +1,17 @@
 """Mirror a run to Weights & Biases, and to the other loggers of its config."""
 
 import os
-import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ntk2st.commands.mirrors import LightningLoggers
+from ntk2st.commands.mirrors import LightningLoggers, sections_of
 from ntk2st.errors import check_choice
 from ntk2st.storage import write_text, writing
 from ntk2st.terminal import note
+from ntk2st.version import software
 
 if TYPE_CHECKING:
     from ntk2st.report.page import Page
@@ -86,7 +86,7 @@ class Tracker:
 
             with self._forgiving():
                 rows = [list(row) for row in zip(*columns.values(), strict=True)]
-                self._run.summary[key] = wandb.Table(columns=list(columns), data=rows)
+                self._run.summary[key] = wandb.Table(list(columns), rows, allow_mixed_types=True)
 
     def result_table(self, key: str, columns: Mapping[str, list[Any]]) -> None:
         """The `table` of a job that has no history. Other loggers get its rows as their steps."""
@@ -99,13 +99,13 @@ class Tracker:
         if self._run is not None:
             import wandb
 
+            from ntk2st.report.figures import slug
             from ntk2st.report.plots import as_pixels
 
             with self._forgiving():
                 for panel in page.panels:
                     if panel.figure is not None:
-                        key = "figures/" + re.sub(r"\W+", "_", panel.title.lower()).strip("_")
-                        self._run.summary[key] = wandb.Image(
+                        self._run.summary[f"figures/{slug(panel.title)}"] = wandb.Image(
                             as_pixels(panel.figure), caption=panel.caption
                         )
 
@@ -133,11 +133,12 @@ class Tracker:
             project=str(self.project or os.environ.get("WANDB_PROJECT", "ntk2st")),
             entity=self.entity,
             name=self.name and str(self.name),
+            job_type=config.get("command"),
             group=self.group and str(self.group),
             tags=[str(tag) for tag in self.tags] or None,
             mode=mode or "online",
             dir=folder,
-            config=config,
+            config=config | {"software": software()},
             reinit="create_new",
             settings=wandb.Settings(console="off"),
         )
@@ -153,3 +154,25 @@ class Tracker:
         except Exception as error:
             self._run = None
             note(f"W&B failed, going on without it: {error}")
+
+
+def track_sweep(folder: Path, page: "Page", mode: str | None) -> None:
+    """Send a sweep's tables and figures to W&B, as one more run in the group of its jobs."""
+    import pandas as pd
+
+    from ntk2st.io.runs import jobs_in
+
+    options = sections_of(jobs_in(folder)[0].read_config()["logger"])[0]
+    mode = mode or options.get("mode")
+    # Under torchrun or srun, every process runs the sweep.
+    rank = os.environ.get("RANK") or os.environ.get("SLURM_PROCID", "0")
+    if "disabled" in (mode, options.get("mode")) or rank != "0":
+        return
+    tracker = Tracker(**options | {"name": f"summary of {options.get('group')}", "mode": mode})
+    with tracker.running(folder, {"command": "sweep", "output_dir": str(folder)}):
+        for name in ("sweep", "differences", "runs"):
+            # From the files, which hold nothing but numbers and text.
+            with suppress(FileNotFoundError, pd.errors.EmptyDataError):
+                if len(table := pd.read_csv(folder / f"{name}.csv")):
+                    tracker.table(f"sweep/{name}", table.to_dict("list"))
+        tracker.show(page)

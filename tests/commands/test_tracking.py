@@ -4,12 +4,10 @@ import time
 import pandas as pd
 import pytest
 import wandb
-import yaml
 
 from ntk2st.cli import main
-from ntk2st.commands.workspace import make_workspace
 from tests.commands.test_resume import OPTIONS, Signal
-from tests.helpers import ROOT, SMALL, metrics, result, wandb_records, warm_python
+from tests.helpers import SMALL, metrics, result, wandb_records, warm_python
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("undrawn")]
 
@@ -62,23 +60,6 @@ def test_a_resumed_run_keeps_its_id_and_its_newest_record_is_whole(train, monkey
     )
     assert second["run"][0]["tags"] == ["a", "1"]
     assert ("artifact" in first, second["artifact"][0]["type"]) == (False, "model")
-
-
-def test_the_dashboard_and_the_sweep_config_name_what_a_run_logs(train):
-    sweep = yaml.safe_load((ROOT / "docs/wandb-sweep.yaml").read_text("utf-8"))
-    (records,) = wandb_records(
-        train(
-            "logger=wandb",
-            *(f"{key}={each['values'][0]}" for key, each in sweep["parameters"].items()),
-        )
-    )
-    history = set(records["history"][0]["item"])
-    summary = {key for row in records["summary"] for key in row.get("update", {})}
-    panels = [panel for section in make_workspace("a", "b").sections for panel in section.panels]
-    curves = {key for panel in panels if hasattr(panel, "y") for key in [panel.x, *panel.y]}
-    assert curves == {key for key in history if not key.startswith("_")} - {"step"}
-    assert set() < {key for panel in panels for key in getattr(panel, "metrics", ())} <= summary
-    assert sweep["metric"]["name"] in history
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,91 @@
+"""What real offline runs give W&B, beside what the dashboard asks of it."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+import yaml
+
+import ntk2st
+from ntk2st.cli import main
+from ntk2st.commands.naming import job_name
+from ntk2st.commands.workspace import make_workspace
+from tests.helpers import ROOT, SMALL, wandb_records
+
+SWEEP = yaml.safe_load((ROOT / "docs/wandb-sweep.yaml").read_text("utf-8"))
+
+
+class Logged:
+    def __init__(self, folder):
+        (records,) = wandb_records(folder)
+        self.folder, self.run = folder, records["run"][0]
+        self.history = {key for row in records.get("history", ()) for key in row["item"]}
+        updates = (row.get("update", {}) for row in records["summary"])
+        self.summary = {key: value for each in updates for key, value in each.items()}
+
+    def table(self, key):
+        (path,) = self.folder.glob(f"wandb/offline-run-*/files/{self.summary[key]['path']}")
+        return json.loads(path.read_text("utf-8"))
+
+
+@pytest.fixture(scope="module")
+def logged(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sweeps")
+    shared = ("-m", *SMALL, "logger=wandb")
+    runs = [f"{key}={each['values'][0]}" for key, each in SWEEP["parameters"].items()]
+    runs += ["theory=feature_learning", "data.effect=0.2,0.5", f"output_dir={folder}/runs"]
+    studies = ("power.replicates=2", "seed=0", "logger.name=mine", f"output_dir={folder}/studies")
+    with pytest.MonkeyPatch.context() as patch:  # The figures' keys matter here, not their looks.
+        patch.setattr("ntk2st.report.page._embedded", lambda figure: "")
+        patch.setattr("ntk2st.report.plots.as_pixels", lambda figure: np.ones((2, 2, 4), "uint8"))
+        assert main(["train", *shared, *runs]) == main(["power", *shared, *studies]) == 0
+    return {name: Logged(folder / name) for name in ("runs/1", "runs", "studies/0", "studies")}
+
+
+@pytest.mark.slow
+def test_runs_are_named_by_what_was_swept_and_a_summary_joins_their_group(logged):
+    runs = [each.run for each in logged.values()]
+    assert [run["job_type"] for run in runs] == ["train", "sweep", "power", "sweep"]
+    assert [run["display_name"] for run in runs[::2]] == ["data.effect=0.5", "mine"]
+    assert runs[0]["run_group"] == runs[1]["run_group"] != runs[2]["run_group"]
+    assert runs[0]["config"]["update"]["software"]["version"] == ntk2st.__version__
+    settings = [row[0] for row in logged["runs"].table("sweep/sweep")["data"]]
+    assert settings == ["data.effect=0.2", "data.effect=0.5"]
+
+
+@pytest.mark.slow
+def test_the_dashboard_and_the_sweep_config_name_what_is_logged(logged):
+    workspace, history = make_workspace("a", "b"), logged["runs/1"].history
+    workspace._to_model()
+    owners = {key: each for each in logged.values() for key in each.summary}
+    curves = set()
+    for panel in (panel for section in workspace.sections for panel in section.panels):
+        if hasattr(panel, "y"):
+            matched = {key for key in history if re.search(panel.metric_regex or "^$", key)}
+            assert panel.y or matched
+            curves |= {panel.x, *panel.y, *matched}
+        elif hasattr(panel, "query"):
+            key = panel.query["summaryTable"]["tableKey"]
+            assert set(panel.chart_fields.values()) <= set(owners[key].table(key)["columns"])
+        elif hasattr(panel, "table_name"):
+            assert owners[panel.table_name].table(panel.table_name)["data"]
+        else:
+            assert set() < set(getattr(panel, "metrics", None) or panel.media_keys) <= set(owners)
+    assert curves == {key for key in history if not key.startswith("_")} - {"step"}
+    assert SWEEP["metric"]["name"] in history
+
+
+@pytest.mark.parametrize(
+    ("overrides", "name"),
+    [
+        (["output_dir=a", "logger.tags=[b]", "resume=true"], "default"),
+        (["seed=1", "+a.b=[1,2]", "~loss", "seed=2"], "seed=2 a.b=[1,2] ~loss"),
+        (
+            ["data.x='/some/where/größe, 1.csv'", "batch_size=null"],
+            "data.x=größe, 1.csv batch_size=null",
+        ),
+    ],
+)
+def test_a_single_run_is_named_by_its_overrides(overrides, name):
+    assert job_name(overrides) == name
