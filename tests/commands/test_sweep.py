@@ -3,8 +3,9 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+import ntk2st
 from ntk2st.cli import main
-from tests.helpers import ROOT, SMALL, result, wandb_records, warm_python
+from tests.helpers import ROOT, SMALL, metrics, result, wandb_records, warm_python
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("undrawn")]
 
@@ -55,3 +56,13 @@ def test_an_unfinished_job_does_not_count_as_one_that_failed_to_reject(train):
     assert main(["report", str(folder)]) == 0
     assert pd.read_csv(folder / "sweep.csv").loc[0, ["no verdict", "rejected"]].tolist() == [1, 1]
     assert ">1 of 1<" in (folder / "report.html").read_text("utf-8")
+
+
+def test_the_ends_of_lazy_to_rich_are_so_from_one_initial_kernel(train):
+    ends = ("model.output_scale=0.03,3.0", "seed=0", "~callbacks.moving_kernel")
+    folder = train("experiment=lazy_to_rich", *ends, base=["logger=none"])
+    found = ntk2st.load_runs(folder).rename(columns=lambda name: name.rpartition("/")[2])
+    assert found["regime"].tolist() == ["rich", "lazy"]
+    assert found["detection_time"][0] < found["detection_time"][1]
+    rich, lazy = (metrics(folder / job)[["time", "theory/zero_time"]] for job in "01")
+    pd.testing.assert_frame_equal(rich, lazy, rtol=1e-3, atol=1e-5)
