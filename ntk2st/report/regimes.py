@@ -106,8 +106,8 @@ def _draw_detection(axes: Axes, runs: pd.DataFrame) -> None:
     axes.set_ylim(0, 1.25 * np.max(known["detection"][~never].to_numpy(), initial=0) or 1)
     if never.any():
         counts, frame = known["x"][never].value_counts(), axes.get_xaxis_transform()
-        top = np.full(len(counts), 0.97)
-        axes.plot(counts.index, top, "^", color=RED, transform=frame, label="never")
+        top = np.full(never.sum(), 0.97)  # A mark a run, so that the figure's numbers have each.
+        axes.plot(known["x"][never], top, "^", color=RED, transform=frame, label="never")
         for x, count in counts.items():
             axes.text(x, 0.93, count, color=RED, size=8, ha="center", va="top", transform=frame)
     legend(axes)
