@@ -17,8 +17,6 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 30
     env:
-      # PyTorch's CPU build. The default one brings several GB of CUDA libraries.
-      PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
       # Ubuntu denies Chromium the namespaces of its own sandbox, so it uses Chrome's helper.
       CHROME_DEVEL_SANDBOX: /opt/google/chrome/chrome-sandbox
     steps:
