@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from ntk2st.io.runs import load_runs
     from ntk2st.networks import antisymmetric
     from ntk2st.ntk import empirical_ntk
-    from ntk2st.power import power_study
+    from ntk2st.power import forecast_power, power_study
     from ntk2st.result import TwoSampleResult
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "__version__",
     "antisymmetric",
     "empirical_ntk",
+    "forecast_power",
     "load_network",
     "load_runs",
     "power_study",
@@ -33,6 +34,7 @@ _HOMES = {
     "TwoSampleResult": "ntk2st.result",
     "antisymmetric": "ntk2st.networks",
     "empirical_ntk": "ntk2st.ntk",
+    "forecast_power": "ntk2st.power",
     "load_network": "ntk2st.commands.loading",
     "load_runs": "ntk2st.io.runs",
     "power_study": "ntk2st.power",

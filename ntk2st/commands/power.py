@@ -17,6 +17,7 @@ from ntk2st.commands.signals import on_stop_signal
 from ntk2st.errors import InputError, InterruptedRun, check_between, check_choice
 from ntk2st.io.folder import RunFolder
 from ntk2st.power.api import make_study
+from ntk2st.power.expected import FORECAST, forecast_table
 from ntk2st.power.grid import AXES
 from ntk2st.power.replicates import Hardware
 from ntk2st.power.store import save_chunk, saved_jobs
@@ -72,6 +73,7 @@ def main(config: Config) -> float | None:
                 folder.report.unlink(missing_ok=True)
                 try:
                     tracker.result_table("power", _write_table(folder).to_dict("list"))
+                    _write_forecast(study, folder)
                     tracker.show(write_report(folder.path))
                 except Exception as error:  # The replicates are saved, so their table is printed.
                     failure = error
@@ -121,6 +123,12 @@ def _write_table(folder: RunFolder) -> pd.DataFrame:
     if len(table):
         write_text(folder.path / "power.csv", as_csv(table))
     return table
+
+
+def _write_forecast(study: Study, folder: RunFolder) -> None:
+    path = folder.path / FORECAST
+    if not path.exists() and len(table := forecast_table(study)):
+        write_text(path, as_csv(table))
 
 
 def _table_is_current(folder: RunFolder) -> bool:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from ntk2st.io.folder import RunFolder
 from ntk2st.methods.permutations import PermutationTest
+from ntk2st.power.expected import FORECAST
 from ntk2st.power.store import saved_chunks
 from ntk2st.power.table import Results, at_last_epoch, axes_of, merge, power_table, rows_needed
 from ntk2st.report import power_plots
@@ -74,6 +75,13 @@ def page(folder: RunFolder) -> Page:
         facts["diverged"] = f"{diverged:,}"
 
     panels = power_plots.power_panels(table, config["test"]["alpha"], options["target"])
+    if (path := folder.path / FORECAST).exists():
+        found, begun = config["found"], sorted(cell for cell, null in study.results if not null)
+        numbered = table.assign(cell=np.repeat(begun, len(found["epochs"])))
+        with reading(path):
+            # Not every reader gives a float back exactly, and the epochs have to match.
+            forecast = pd.read_csv(path, converters={"epoch": float})
+            panels.insert(0, power_plots.forecast_panel(numbered, forecast, found["cells"]))
     caption = (
         "Rows in each sample, training and test together: interpolated on the grid, and the "
         "smallest size whose whole interval reaches the target. A dash means that none does. If "

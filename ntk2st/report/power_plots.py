@@ -104,6 +104,42 @@ def _curves(
     return Panel(f"{rate.capitalize()} against {along}", caption, figure)
 
 
+def forecast_panel(
+    table: pd.DataFrame, forecast: pd.DataFrame, cells: list[dict[str, Any]]
+) -> Panel:
+    """The measured power of some cells, as in `power_table`, beside their `forecast_table`."""
+    varied = [axis for axis in cells[0] if len({cell[axis] for cell in cells}) > 1]
+    figure, axes = canvas("epoch", "power")
+    names = {}
+    for cell, expected in forecast.groupby("cell"):
+        label = ", ".join(f"{axis} {_label(cells[cell][axis])}" for axis in varied)
+        epochs, powers, low, high = expected[["epoch", "forecast", "low", "high"]].to_numpy().T
+        band(axes, epochs, powers, low, high, label or "forecast")
+        line = axes.lines[-1]
+        line.set(marker="_" if len(expected) == 1 else "", markersize=14)
+        measured = table[table["cell"] == cell]
+        errors = (measured[["low", "high"]].T - measured["power"]).abs()
+        style: dict[str, Any] = {"fmt": "o", "color": line.get_color(), "ms": 3.5, "lw": 0.8}
+        bars = axes.errorbar(measured["epoch"], measured["power"], errors, **style)
+        names[bars] = f"{label}, measured" if label else "measured"
+    axes.set_ylim(0, 1.02)
+    legend(axes, columns=3 if len(varied) < 2 else 2)
+    for bars, name in names.items():  # For the figure's CSV file; the legend would be too long.
+        bars.set_label(name)
+    both = table.merge(forecast, on=["cell", "epoch"]).query("epoch > 0")
+    gaps = (both["power"] - both["forecast"]).abs()
+    caption = (
+        "Points are measured, with exact 95% intervals. Lines are forecast from the kernel's "
+        "spectrum with no training, and shaded for the noise of their rows and weights. "
+        "Where the rows show no difference, the forecast is the test's level."
+    )
+    if len(gaps):
+        caption += f" The gap is {gaps.mean():.2f} on average, and {gaps.max():.2f} at most."
+    if (drawn := forecast["cell"].nunique()) < len(cells):
+        caption += f" {drawn} of the {len(cells)} cells are forecast."
+    return Panel("Forecast and measured power", caption, figure)
+
+
 def statistic_panels(results: Results, config: dict[str, Any]) -> list[Panel]:
     """The histograms and the crossing times of the last cell that has results."""
     cell = max(index for index, null in results if not null)
