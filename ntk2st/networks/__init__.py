@@ -3,6 +3,7 @@
 from ntk2st.networks.bodies import cnn, fully_connected, linear, resnet
 from ntk2st.networks.classics import lenet5, linear_pair, shallow_softplus
 from ntk2st.networks.paired import PairedMLP
+from ntk2st.networks.transfer import pretrained
 from ntk2st.networks.twins import antisymmetric
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "lenet5",
     "linear",
     "linear_pair",
+    "pretrained",
     "resnet",
     "shallow_softplus",
 ]
