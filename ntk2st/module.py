@@ -42,21 +42,41 @@ class TwoSampleModule(LightningModule):
         self.loss, self.make_scheduler = loss, scheduler
         self.network, self.make_optimizer, self.seed = network, optimizer, Seed(seed, replicate)
         self._noisy = not is_plain(network)
+        self._losses: list[Tensor] = []  # Of the batches since the last update.
+        # A number for all the processes to see, such as a signal's, and the largest that they have.
+        self._flag = self._any_flag = 0
 
     def forward(self, rows: Tensor) -> Tensor:
         return self.network(rows)
 
     def training_step(self, batch: Batch) -> Tensor:
         noise = self.seed.global_stream(
-            "noise" + "+" * self.global_rank, self.global_step, self.device
+            "noise" + "+" * self.global_rank + "-" * len(self._losses),
+            self.global_step,
+            self.device,
         )
         with noise if self._noisy else nullcontext():
             loss = batch_loss(self.network, batch, self.loss)
-        whole = loss.detach()
-        if torch.distributed.is_available() and torch.distributed.is_initialized():
-            whole = self.trainer.strategy.reduce(whole.clone(), reduce_op="mean")
-        check_stable(whole.item(), self.global_step)
+        self._losses.append(loss.detach())
         return loss
+
+    def on_train_start(self) -> None:
+        self._losses = []
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        """Stop on divergence, for one read by the host and one collective call, flag included."""
+        losses, self._losses = self._losses or [torch.zeros((), device=self.device)], []
+        loss = losses[0] if len(losses) == 1 else torch.stack(losses).mean()
+        if (size := self.trainer.world_size) == 1:
+            check_stable(loss.item(), self.global_step)
+            return
+        shared = torch.zeros(1 + size, dtype=torch.float32, device=loss.device)
+        shared[0] = loss / size
+        shared[1 + self.global_rank].fill_(self._flag)
+        torch.distributed.all_reduce(shared)
+        whole, *flags = shared.tolist()
+        self._any_flag = int(max(flags))
+        check_stable(whole, self.global_step)
 
     def configure_optimizers(self) -> Any:
         optimizer = self.make_optimizer(self.parameters())

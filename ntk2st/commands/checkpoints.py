@@ -3,11 +3,12 @@
 import io
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.callbacks import Checkpoint
+from pytorch_lightning.loops import _TrainingEpochLoop
 from pytorch_lightning.plugins import TorchCheckpointIO
 
 from ntk2st.commands.loading import read_checkpoint
@@ -16,6 +17,7 @@ from ntk2st.commands.signals import on_stop_signal
 from ntk2st.errors import InterruptedRun, check_integer
 from ntk2st.formats import CHECKPOINT
 from ntk2st.io.folder import RunFolder
+from ntk2st.module import TwoSampleModule
 from ntk2st.storage import replacing
 
 
@@ -35,16 +37,33 @@ class AtomicIO(TorchCheckpointIO):
             scratch.write_bytes(content.getbuffer())
 
 
+class _EpochLoop(_TrainingEpochLoop):
+    """Lightning's, less the broadcast and the read with which each step looks for a SIGTERM."""
+
+    def _broadcast_sigterm_tensor(self) -> None:
+        """`StopSignal` takes that signal, so there is never one to find."""
+
+
 class StopSignal(Callback):
-    """Notes SIGTERM and Ctrl-C during training. Lightning's own handler would exit with 0."""
+    """Notes a stop signal during training. Lightning's own handler would exit with 0.
+
+    It travels between processes with the loss of a `TwoSampleModule`, at no cost of its own.
+    """
 
     def __init__(self) -> None:
-        self.number, self._handlers = 0, ExitStack()
+        self._handlers = ExitStack()
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if trainer.world_size > 1:
+            trainer.fit_loop.epoch_loop = _EpochLoop(trainer, trainer.min_steps, trainer.max_steps)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._handlers.enter_context(
-            on_stop_signal(lambda number, _: setattr(self, "number", number))
-        )
+        module = self._module = cast(TwoSampleModule, pl_module)
+
+        def note(number: int, frame: object) -> None:
+            module._flag = module._flag or number
+
+        self._handlers.enter_context(on_stop_signal(note))
 
     def on_train_end(self, *_: Any, **__: Any) -> None:
         self._handlers.close()
@@ -52,12 +71,8 @@ class StopSignal(Callback):
     on_exception = on_train_end
 
     def received(self, trainer: Trainer) -> int:
-        """The signal that any process has had, or 0. Every process must ask at the same step."""
-        if trainer.world_size == 1:
-            return self.number
-        number = torch.tensor(self.number, device=trainer.strategy.root_device)
-        torch.distributed.all_reduce(number, torch.distributed.ReduceOp.MAX)
-        return int(number)
+        """The signal that any process had by the last update, or 0; the same on all of them."""
+        return self._module._flag if trainer.world_size == 1 else self._module._any_flag
 
 
 class Checkpoints(Checkpoint):
@@ -86,10 +101,14 @@ class Checkpoints(Checkpoint):
                 check_integer(f"checkpoint.{name}", value, 1)
         self.folder, self.logger, self.stop, self.extras = folder, logger, stop, extras
         self.keep, self.every_n_steps = keep, every_n_steps
-        self._saved_step = -1
+        self._saved_step = self._step_before = -1
+
+    def on_train_batch_start(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        self._step_before = trainer.global_step
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
-        if not trainer.is_last_batch:
+        # Gradients that are still being accumulated would not be saved.
+        if not trainer.is_last_batch and trainer.global_step > self._step_before:
             due = self.every_n_steps and trainer.global_step % self.every_n_steps == 0
             self._save_or_stop(trainer, bool(due))
 

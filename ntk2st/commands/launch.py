@@ -25,9 +25,10 @@ from yaml import YAMLError
 
 from ntk2st.commands.naming import SWEEP_FILE, job_name
 from ntk2st.commands.overrides import as_text, escaped, literal
+from ntk2st.commands.requeue import record_of, remember, requeuing, resumed
 from ntk2st.commands.restart import earlier_folders, note_fresh_start, sweep_folder
-from ntk2st.commands.signals import interruptible
-from ntk2st.commands.worker import environment
+from ntk2st.commands.tracking import finishing_last, track_sweep
+from ntk2st.commands.worker import environment, workers_for
 from ntk2st.errors import InputError, InterruptedRun, LostProcess
 from ntk2st.storage import reading, writing
 from ntk2st.terminal import forgiving_streams, note
@@ -51,11 +52,12 @@ def launch(command: str, arguments: list[str]) -> None:
     may_sweep = bool(sweep) or any(re.match(r"\+*(experiment|hydra.mode)=", a) for a in arguments)
     # Hydra wants the overrides in one unbroken row.
     rest = [as_text(argument, may_sweep) for argument in arguments if argument not in sweep]
+    record = record_of(command, arguments)
 
     @hydra.main("pkg://ntk2st.conf", command, version_base="1.3")
     def task(config: DictConfig) -> float | None:
         try:
-            return _run(command, config)
+            return _run(command, config, record)
         except Exception as error:
             # In a sweep the other jobs go on, and Hydra names the one that failed.
             if HydraConfig.get().mode == RunMode.MULTIRUN:
@@ -64,8 +66,8 @@ def launch(command: str, arguments: list[str]) -> None:
 
     with (
         # A launcher ends its workers on an exception, but not if a signal kills this process.
-        interruptible(),
-        _command_line([*sweep, *rest]),
+        requeuing(),
+        _command_line([*sweep, *resumed(rest, record)]),
         environment(HYDRA_FULL_ERROR="1"),  # Errors come here, to get one line and exit status 2.
     ):
         try:
@@ -116,7 +118,6 @@ def _past_hydra(task: Callable[[], None]) -> None:
 
 def _report_sweep(command: str, folder: Path, wandb_mode: str | None) -> None:
     if command != "spectrum" and any(folder.glob("*/**/config.yaml")):
-        from ntk2st.commands.tracking import track_sweep
         from ntk2st.report import write_report
 
         page = write_report(folder)
@@ -124,7 +125,7 @@ def _report_sweep(command: str, folder: Path, wandb_mode: str | None) -> None:
         track_sweep(folder, page, wandb_mode)
 
 
-def _run(command: str, config: DictConfig) -> float | None:
+def _run(command: str, config: DictConfig, record: Path | None) -> float | None:
     """Run one job, and return its objective."""
     hydra_config = HydraConfig.get()
     sweeping = hydra_config.mode == RunMode.MULTIRUN
@@ -145,11 +146,16 @@ def _run(command: str, config: DictConfig) -> float | None:
         logger["group"] = "-".join(sweep.absolute().parts[-2:])
     if "log_checkpoint" in logger and not logger.get("name") and "WANDB_NAME" not in os.environ:
         logger["name"] = job_name(hydra_config.overrides.task, sweep)
+    plain = {"command": command, **plain}
+    remember(record, sweep or folder)
+    if sweep and "submitit" in hydra_config.launcher._target_ and (folder / "config.yaml").exists():
+        plain["resume"] = True  # The sweep found its folder free, so this job has been requeued.
     try:
         # A launcher runs this in a process of its own, which the command's guards do not reach.
-        with forgiving_streams(), writing(folder):
-            job = import_module(f"ntk2st.commands.{command}")
-            objective: float | None = job.main({"command": command, **plain})
+        with requeuing(), forgiving_streams(), writing(folder), finishing_last():  # noqa: SIM117
+            with workers_for(plain):
+                job = import_module(f"ntk2st.commands.{command}")
+                objective: float | None = job.main(plain)
     except (InterruptedRun, LostProcess) as error:
         error.folder = folder
         raise

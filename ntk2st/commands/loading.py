@@ -106,6 +106,6 @@ class _Trained(nn.Module):
                 return self(as_rows(numbers, "rows"))
         if rows.numel() != len(rows) * torch.Size(self.shape).numel():
             raise InputError(f"a row must have shape {self.shape}, got {tuple(rows.shape[1:])}")
-        rows = rows.reshape(-1, *self.shape).double()
+        rows = rows.reshape(-1, *self.shape).cpu().double()
         rows = self.scaling(rows) if self.scaling else rows
         return one_per_row(self.network(as_input(self.network, rows)), len(rows))

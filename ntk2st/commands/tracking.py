@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ntk2st.commands.mirrors import LightningLoggers, sections_of
+from ntk2st.commands.requeue import is_first_task
 from ntk2st.errors import check_choice
 from ntk2st.storage import write_text, writing
 from ntk2st.terminal import note
@@ -16,6 +17,22 @@ from ntk2st.version import software
 if TYPE_CHECKING:
     from ntk2st.report.page import Page
 
+# Seconds to wait for W&B's server, unless its own variables say. By itself it would wait 90 to
+# start, and for ever to finish.
+_PATIENCE = {"init_timeout": 20.0, "finish_timeout": 120.0}
+_LAST: list[ExitStack] = []
+
+
+@contextmanager
+def finishing_last() -> Iterator[None]:
+    """Put off the upload of every run in the block to its end, by when the results are printed."""
+    with ExitStack() as uploads:
+        _LAST.append(uploads)
+        try:
+            yield
+        finally:
+            _LAST.pop()
+
 
 @dataclass
 class Tracker:
@@ -23,7 +40,8 @@ class Tracker:
 
     Attributes:
         mode: ``"online"``, ``"offline"`` or ``"disabled"``. If None: ``WANDB_MODE``, else online
-            for a user who is logged in, else offline. It never prompts.
+            for a user who is logged in, else offline. It never prompts, and a run that cannot
+            reach the server is kept offline.
         log_checkpoint: Upload the last checkpoint as an artifact.
         others: They get the config, the rows and the numbers of the summary too.
     """
@@ -59,10 +77,21 @@ class Tracker:
                 yield
             status = 0
         finally:
-            if run is not None:
-                with self._forgiving():
-                    run.finish(exit_code=status)
             self._run = None
+            if run is not None and _LAST:
+                _LAST[-1].callback(self._finish, run, status)
+            elif run is not None:
+                self._finish(run, status)
+
+    def _finish(self, run: Any, status: int) -> None:
+        with self._forgiving():
+            try:
+                run.finish(exit_code=status)
+            except TimeoutError:
+                note(f"W&B did not take the whole run in time; {self._how_to_sync()}")
+
+    def _how_to_sync(self) -> str:
+        return f"to upload it later: wandb sync {self._record.with_name('latest-run')}"
 
     def log(self, row: Mapping[str, Any]) -> None:
         """Add a row to the history, unless a resumed run already has that step."""
@@ -120,27 +149,47 @@ class Tracker:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import wandb
 
-        mode: Any = self.mode or os.environ.get("WANDB_MODE")
-        if mode in (None, "", "online") and not wandb.login(prompt=False, verify=False):
-            if mode:
+        asked = self.mode or os.environ.get("WANDB_MODE")
+        if asked not in (None, "", "online"):
+            self._open(folder, config, asked)
+            return
+        wandb.setup(wandb.Settings(mode="online"))  # Or `login` would go by WANDB_MODE.
+        if not wandb.login(prompt=False, verify=False):
+            if asked:
                 note("not logged in to W&B, so this run is kept offline")
-            mode = "offline"
+            self._open(folder, config, "offline")
+            return
+        try:
+            self._open(folder, config, "online")
+        except (wandb.Error, OSError) as error:
+            cause = str(error).partition("\n")[0]
+            note(f"W&B did not start ({cause}), so this run is kept offline; {self._how_to_sync()}")
+            self._open(folder, config, "offline")
+
+    def _open(self, folder: Path, config: dict[str, Any], mode: Any) -> None:
+        import wandb
+
+        waits: dict[str, Any] = {
+            key: value
+            for key, value in _PATIENCE.items()
+            if f"WANDB_{key.upper()}" not in os.environ
+        }
         record = self._record
         earlier = record.read_text(encoding="utf-8") if record.exists() else None
         self._run = wandb.init(
             id=earlier,
-            resume="allow" if earlier and mode in (None, "", "online") else None,
+            resume="allow" if earlier and mode == "online" else None,
             project=str(self.project or os.environ.get("WANDB_PROJECT", "ntk2st")),
             entity=self.entity,
             name=self.name and str(self.name),
             job_type=config.get("command"),
             group=self.group and str(self.group),
             tags=[str(tag) for tag in self.tags] or None,
-            mode=mode or "online",
+            mode=mode,
             dir=folder,
             config=config | {"software": software()},
             reinit="create_new",
-            settings=wandb.Settings(console="off"),
+            settings=wandb.Settings(console="off", finish_timeout_raises=True, **waits),
         )
         self._run.define_metric("*", step_metric="time")
         # Offline W&B cannot append, so a resumed run starts from step 0 and is sent every row.
@@ -165,10 +214,10 @@ def track_sweep(folder: Path, page: "Page", mode: str | None) -> None:
     options = sections_of(jobs_in(folder)[0].read_config()["logger"])[0]
     mode = mode or options.get("mode")
     # Under torchrun or srun, every process runs the sweep.
-    rank = os.environ.get("RANK") or os.environ.get("SLURM_PROCID", "0")
-    if "disabled" in (mode, options.get("mode")) or rank != "0":
+    if "disabled" in (mode, options.get("mode")) or not is_first_task():
         return
-    tracker = Tracker(**options | {"name": f"summary of {options.get('group')}", "mode": mode})
+    options |= {"name": f"summary of {options.get('group')}", "mode": mode}
+    tracker = Tracker(**options)
     with tracker.running(folder, {"command": "sweep", "output_dir": str(folder)}):
         for name in ("sweep", "differences", "runs"):
             # From the files, which hold nothing but numbers and text.

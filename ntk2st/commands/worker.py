@@ -1,6 +1,6 @@
 """Further processes of a job on this machine. The first starts them, and speaks for them.
 
-This module imports nothing heavy.
+This module imports nothing heavy, so that they can import their libraries while the first does.
 """
 
 import json
@@ -15,12 +15,15 @@ from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
-from ntk2st.errors import InputError, InterruptedRun, LostProcess, lack_of_memory
-from ntk2st.terminal import forgiving_streams, note
+from ntk2st.commands.signals import REQUEUE_SIGNALS
+from ntk2st.errors import DivergenceError, InputError, InterruptedRun, LostProcess, lack_of_memory
+from ntk2st.terminal import forgiving_streams
 
-_GRACE_SECONDS = 5.0  # For a process to end by itself, once another has.
+GRACE_SECONDS = 3.0  # For a process to end by itself, once another has.
+_OF_LAUNCHERS = ("LOCAL_RANK", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "JSM_NAMESPACE_SIZE")
+_STARTED: list["Workers"] = []
 
 
 @contextmanager
@@ -36,81 +39,154 @@ def environment(**variables: str) -> Iterator[None]:
         os.environ.update(before)
 
 
-class Workers:
-    """Processes that run one job's resolved config, and so replay no sweep and no timestamp.
+def is_launched() -> bool:
+    """Whether the job's processes have all been started already, as by ``torchrun`` or ``srun``."""
+    interactive = os.environ.get("SLURM_JOB_NAME") in ("bash", "interactive")  # Lightning's rule.
+    by_slurm = "SLURM_NTASKS" in os.environ and not interactive
+    return by_slurm or any(name in os.environ for name in _OF_LAUNCHERS)
 
-    Args:
-        lost: What to say if one dies without a word.
+
+class FailedProcess(LostProcess):
+    """Another process of the job met an error that was not foreseen."""
+
+    def __init__(self, words: str) -> None:
+        super().__init__()
+        self.words = words
+
+    def __str__(self) -> str:
+        return f"{self.words}\n{super().__str__()}"
+
+
+class Failure(NamedTuple):
+    """Why a process left its job, in a form that can be sent to the others.
 
     Attributes:
-        connected: Set it once all have joined. A failure then reaches this process as an error
-            of its next collective call.
+        kind: ``"input"`` is the user's to fix, and ``"crash"`` unforeseen. ``"lost"`` left no word.
+            After ``"stop"`` the others are given time, as they are stopping for the same reason.
+        words: Its message.
     """
 
-    def __init__(self, lost: LostProcess) -> None:
-        self.lost, self.connected = lost, False
+    kind: str
+    words: str = ""
+
+    @classmethod
+    def of(cls, error: BaseException, rank: int) -> "Failure":
+        if isinstance(error, InterruptedRun | DivergenceError):
+            return cls("stop")
+        if isinstance(error, LostProcess):
+            return cls("lost")
+        expected = isinstance(error, InputError | OSError)
+        if reason := str(error) if expected else lack_of_memory(error):
+            return cls("input", f"process {rank}: {reason}")
+        return cls("crash", f"process {rank}: {type(error).__name__}: {error}")
+
+    def error(self, folder: Path) -> InputError | LostProcess:
+        """What it is to another process of the job in this folder."""
+        if self.kind == "input":
+            return InputError(self.words)
+        lost = FailedProcess(self.words) if self.kind == "crash" else LostProcess()
+        lost.folder = folder
+        return lost
+
+
+class Workers:
+    """Processes that run one job's resolved config, and so replay no sweep and no timestamp."""
+
+    def __init__(self, command: str) -> None:
+        self._command = command
         self._children: list[subprocess.Popen[bytes]] = []
-        self._closing = threading.Event()
+        self._working: list[subprocess.Popen[bytes]] = []
         self._messages = TemporaryDirectory(prefix="ntk2st-")
 
-    def start(self, config: Mapping[str, Any], local_rank: int) -> None:
-        """Start one, which finds the others through this process's environment."""
-        message = Path(self._messages.name, str(local_rank))
-        variables = {"LOCAL_RANK": str(local_rank), "PYTHONPATH": os.pathsep.join(sys.path)}
-        variables["PYTHONSAFEPATH"] = "1"  # It searches for modules just as this one does.
-        command = [sys.executable, "-m", __name__]
-        child = subprocess.Popen(command, stdin=subprocess.PIPE, env=os.environ | variables)
-        self._children.append(child)
-        threading.Thread(target=self._watch, args=(child,), daemon=True).start()
-        assert child.stdin
-        child.stdin.write(json.dumps({"config": config, "message": str(message)}).encode() + b"\n")
-        child.stdin.flush()
+    def start(self, count: int) -> None:
+        """Have at least so many import their libraries, and wait for a job."""
+        variables = {"PYTHONPATH": os.pathsep.join(sys.path)}
+        variables["PYTHONSAFEPATH"] = "1"  # They search for modules just as this one does.
+        command = [sys.executable, "-m", __name__, self._command]
+        while len(self._children) < count:
+            own = os.environ | variables | {"LOCAL_RANK": str(len(self._children) + 1)}
+            self._children.append(subprocess.Popen(command, stdin=subprocess.PIPE, env=own))
+
+    def assign(self, count: int, config: Mapping[str, Any], variables: Mapping[str, str]) -> None:
+        """Give so many the job, and the environment through which they find the others."""
+        self.start(count)
+        self._working = self._children[:count]
+        for spare in self._children[count:]:
+            spare.kill()
+        job = {"config": config, "variables": variables, "messages": self._messages.name}
+        for child in self._working:
+            assert child.stdin
+            with suppress(OSError):  # One that has died is found by `failure`.
+                child.stdin.write(json.dumps(job).encode() + b"\n")
+                child.stdin.flush()
+
+    def failure(self) -> Failure | None:
+        """Why one has ended badly, if one has: in its own words, if it left any."""
+        for rank, child in enumerate(self._working, 1):
+            if child.poll() is not None:
+                try:
+                    last = json.loads(Path(self._messages.name, str(rank)).read_bytes())
+                except (OSError, ValueError):
+                    return Failure("lost")
+                if last:
+                    return Failure(*last)
+        return None
 
     def wait(self) -> None:
         """Give them time to end by themselves."""
-        self._closing.set()
-        deadline = time.monotonic() + _GRACE_SECONDS
-        for child in self._children:
+        deadline = time.monotonic() + GRACE_SECONDS
+        for child in self._working:
             with suppress(subprocess.TimeoutExpired):
                 child.wait(max(0, deadline - time.monotonic()))
 
-    def failure(self) -> InputError | LostProcess:
-        """Why the job lost a process: in that one's words, if it left any."""
-        for path in sorted(Path(self._messages.name).iterdir()):
-            return InputError(f"process {path.name}: {path.read_text(encoding='utf-8')}")
-        return self.lost
-
     def close(self) -> None:
         """End those that are left. Whatever they had to save is saved by now."""
-        self._closing.set()
         for child in self._children:
             child.kill()
-            child.communicate()
+            child.wait()
+            with suppress(OSError):
+                child.stdin.close()  # type: ignore[union-attr]
         self._messages.cleanup()
 
-    def _watch(self, child: subprocess.Popen[bytes]) -> None:
-        """End the job if a death leaves this process waiting, which would take half an hour."""
-        if (child.wait() or not self.connected) and not self._closing.wait(_GRACE_SECONDS):
-            failure = self.failure()
-            note(str(failure))
-            self.close()
-            os._exit(getattr(failure, "status", 2))
+
+@contextmanager
+def workers_for(config: Mapping[str, Any]) -> Iterator[Workers]:
+    """The job's workers, started if the config tells their number. Nested calls share them."""
+    if _STARTED:
+        yield _STARTED[0]
+        return
+    workers, devices = Workers(config["command"]), config.get("trainer", {}).get("devices")
+    count = len(devices) if isinstance(devices, list) else devices
+    _STARTED.append(workers)
+    try:
+        # A count beyond the cores may be a slip, which is refused once torch can count the GPUs.
+        if isinstance(count, int) and count <= (os.cpu_count() or 1) and not is_launched():
+            workers.start(count - 1)
+        yield workers
+    finally:
+        _STARTED.pop().close()
 
 
 def main() -> None:
-    # A terminal sends Ctrl-C to every process, and the first will stop this one.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    job = json.loads(sys.stdin.buffer.readline())
+    # These reach every process, and the first will stop this one.
+    for number in (signal.SIGINT, *REQUEUE_SIGNALS):
+        signal.signal(number, signal.SIG_IGN)
+    command = import_module(f"ntk2st.commands.{sys.argv[1]}")
+    if not (line := sys.stdin.buffer.readline()):
+        os._exit(1)
+    job, rank, failure = json.loads(line), os.environ["LOCAL_RANK"], None
+    os.environ.update(job["variables"])
     threading.Thread(target=_follow, daemon=True).start()
-    with forgiving_streams(), suppress(InterruptedRun, LostProcess):
+    with forgiving_streams():
         try:
-            import_module(f"ntk2st.commands.{job['config']['command']}").main(job["config"])
-        except Exception as error:
-            expected = isinstance(error, InputError | OSError)
-            if not (reason := str(error) if expected else lack_of_memory(error)):
-                raise
-            Path(job["message"]).write_text(reason, encoding="utf-8")
-    os._exit(0)
+            command.main(job["config"])
+        except (Exception, InterruptedRun) as error:
+            failure = Failure.of(error, int(rank))
+            if failure.kind == "crash":
+                sys.excepthook(type(error), error, error.__traceback__)
+    with suppress(OSError):
+        Path(job["messages"], rank).write_text(json.dumps(failure), encoding="utf-8")
+    os._exit(1 if failure else 0)
 
 
 def _follow() -> None:

@@ -1,5 +1,6 @@
 """Keep the caller's settings out of a measurement, and the measurement out of the network."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -14,6 +15,60 @@ from ntk2st.errors import InputError
 from ntk2st.seeding import kept_random_state
 
 _CALLERS_DEVICE: ContextVar[torch.device | None] = ContextVar("callers_device", default=None)
+
+_BACKENDS: Any = torch.backends
+# Whatever may round the factors of a float32 product: to TF32 on a GPU, to bfloat16 on a CPU.
+_PRODUCTS = (
+    *(_BACKENDS.cuda.matmul, _BACKENDS.cudnn.conv, _BACKENDS.cudnn.rnn),
+    *(_BACKENDS.mkldnn.matmul, _BACKENDS.mkldnn.conv, _BACKENDS.mkldnn.rnn),
+)
+
+
+class _FullPrecision:
+    """Products in true float32. The settings are the process's, so the last thread restores them.
+
+    Torch has an old and a new set of switches, and raises on reading an old one that the new ones
+    contradict. So both are set, and both put back.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._depth = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._depth:
+                self._save()
+                self._set("highest", False, ["ieee"] * len(_PRODUCTS))
+            self._depth += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._depth -= 1
+            if not self._depth:
+                self._set(*self._saved)
+
+    def _save(self) -> None:
+        precisions = []
+        for each in _PRODUCTS:
+            shown, each.fp32_precision = each.fp32_precision, "none"
+            # What it only inherits from a wider setting must go on following that.
+            precisions.append("none" if each.fp32_precision == shown else shown)
+            each.fp32_precision = "ieee"
+        try:
+            convolutions = torch.backends.cudnn.allow_tf32
+        except RuntimeError:
+            convolutions = True
+        self._saved = torch.get_float32_matmul_precision(), convolutions, precisions
+
+    @staticmethod
+    def _set(matmul: str, convolutions: bool, precisions: list[str]) -> None:
+        torch.set_float32_matmul_precision(matmul)
+        torch.backends.cudnn.allow_tf32 = convolutions
+        for each, precision in zip(_PRODUCTS, precisions, strict=True):
+            each.fp32_precision = precision
+
+
+_FULL_PRECISION = _FullPrecision()
 
 
 def as_device(name: torch.device | str) -> torch.device:
@@ -33,7 +88,7 @@ def as_device(name: torch.device | str) -> torch.device:
 
 @contextmanager
 def isolated() -> Iterator[None]:
-    """Torch as it starts: gradients on, no autocast, and new tensors on the CPU.
+    """Torch as it starts: gradients on, no autocast or TF32, and new tensors on the CPU.
 
     It also serves as a decorator. The default dtype is shared by all threads, so it is left
     alone, and the code inside must not depend on it.
@@ -42,6 +97,7 @@ def isolated() -> Iterator[None]:
         if torch.is_inference_mode_enabled():
             stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
+        stack.enter_context(_FULL_PRECISION)
         for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps", "xpu")):
             stack.enter_context(torch.autocast(kind, enabled=False))
         if (device := torch.get_default_device()).type != "cpu":
@@ -56,9 +112,7 @@ def observing(network: nn.Module, device: torch.device, plain: bool) -> Iterator
     with ExitStack() as stack:
         if torch.is_autocast_enabled(device.type):
             stack.enter_context(torch.autocast(device.type, enabled=False))
-        if device.type == "cuda":  # By default cuDNN convolves with a 10-bit mantissa.
-            cudnn = torch.backends.cudnn
-            stack.enter_context(cudnn.flags(enabled=cudnn.enabled, allow_tf32=False))
+        stack.enter_context(_FULL_PRECISION)
         if not plain:
             if _CALLERS_DEVICE.get() is not None:  # Its forward may count on a default device.
                 stack.enter_context(device)

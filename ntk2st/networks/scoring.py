@@ -12,7 +12,9 @@ from ntk2st.errors import InputError
 from ntk2st.networks.fused import can_fuse, fused_scores, is_paired_relu, reuse_freed_memory
 from ntk2st.networks.isolation import observing
 
-_CHUNK_ACTIVATIONS = 1 << 20
+# Numbers in one layer of a chunk: what stays in a CPU's cache, or keeps a GPU busy.
+_CHUNK_ACTIVATIONS = {"cpu": 1 << 20, "cuda": 1 << 27}
+_ON_OTHER_DEVICES = 1 << 25
 
 # Layers that keep row i at index i, draw nothing at random and act alike in both modes.
 _PLAIN = {
@@ -76,6 +78,8 @@ def as_input(network: nn.Module, rows: Tensor) -> Tensor:
     tensors = chain(network.parameters(), network.buffers())
     like = next((tensor for tensor in tensors if tensor.is_floating_point()), rows)
     numbers = rows.is_floating_point() or is_plain(network)
+    if rows.is_mps and not like.is_mps:  # It could not become float64 there.
+        rows = rows.cpu()
     return rows.to(like.dtype if numbers else rows.dtype).to(like.device)
 
 
@@ -88,7 +92,7 @@ def one_per_row(output: Tensor, n: int) -> Tensor:
 
 
 class Scorer:
-    """Scores rows with a network's current weights, in chunks that stay in the cache."""
+    """Scores rows with a network's current weights, in chunks that suit the device."""
 
     def __init__(self, network: nn.Module) -> None:
         self.network, self.plain = network, is_plain(network)
@@ -100,7 +104,8 @@ class Scorer:
         """The score of each row, ``(n,)``, for rows that went through `as_input`."""
         # An image has a layer's width at each of its positions.
         per_row = max(self.width * math.prod(rows.shape[2:]), math.prod(rows.shape[1:]))
-        chunks = rows.chunk(math.ceil(len(rows) / max(64, _CHUNK_ACTIVATIONS // per_row)))
+        numbers = _CHUNK_ACTIVATIONS.get(rows.device.type, _ON_OTHER_DEVICES)
+        chunks = rows.chunk(math.ceil(len(rows) / max(64, numbers // per_row)))
         with observing(self.network, rows.device, self.plain), torch.no_grad():
             return torch.cat([self._chunk(chunk) for chunk in chunks])
 

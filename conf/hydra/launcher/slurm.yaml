@@ -8,4 +8,5 @@ gpus_per_node: ${trainer.devices}
 cpus_per_task: 8
 mem_gb: 32
 timeout_min: 240
+max_num_timeout: 20  # how often a job that runs out of time is requeued, to resume by itself
 array_parallelism: 32

@@ -1,0 +1,89 @@
+"""A job that SLURM stops and starts again goes on by itself. It imports nothing heavy."""
+
+import os
+import signal
+import subprocess
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ntk2st.commands.overrides import as_text
+from ntk2st.commands.signals import REQUEUE_SIGNALS, interrupt, interruptible
+from ntk2st.errors import InterruptedRun
+from ntk2st.storage import write_text
+from ntk2st.terminal import note
+
+_RECORDS = Path("outputs", ".slurm")
+_REQUEUE_SECONDS = 60
+
+
+def is_first_task() -> bool:
+    """Whether this is the first process, where ``torchrun`` or ``srun`` has started several."""
+    return (os.environ.get("RANK") or os.environ.get("SLURM_PROCID", "0")) == "0"
+
+
+def record_of(command: str, arguments: list[str]) -> Path | None:
+    """The file in which a SLURM job keeps this command's folder, unless the command names one."""
+    job = os.environ.get("SLURM_JOB_ID")
+    named = any(each.startswith("output_dir=") and "${now:" not in each for each in arguments)
+    if not job or named:
+        return None
+    # One batch script may hold several commands.
+    return _RECORDS / f"{job}-{zlib.crc32(os.fsencode(repr([command, *arguments]))):08x}"
+
+
+def remember(record: Path | None, folder: Path) -> None:
+    """Note the folder, whose name may hold the time, for a restart to find."""
+    if record and is_first_task():
+        with suppress(OSError):  # A working directory may be read-only.
+            record.parent.mkdir(parents=True, exist_ok=True)
+            write_text(record, str(folder.absolute()))
+
+
+def resumed(arguments: list[str], record: Path | None) -> list[str]:
+    """The command's arguments; after a restart, changed to go on in the same folder."""
+    if os.environ.get("SLURM_RESTART_COUNT", "0") in ("", "0"):
+        return arguments
+    added = ["resume=true"]
+    if record and record.exists():
+        added.append(as_text(f"output_dir={record.read_text(encoding='utf-8')}", False))
+    replaced = tuple(each.partition("=")[0] + "=" for each in added)
+    # Hydra wants the overrides in one unbroken row.
+    overrides = (i for i, each in enumerate(arguments) if "=" in each and not each.startswith("-"))
+    start = next(overrides, 0)
+    rest = [each for each in arguments[start:] if not each.startswith(replaced)]
+    return [*arguments[:start], *added, *rest]
+
+
+@contextmanager
+def requeuing() -> Iterator[None]:
+    """Be `interruptible`, and once a job has saved on a warning of SLURM's, have it requeued.
+
+    A launcher that had its own handler, as submitit does, gets the signal then and does that.
+    """
+    handlers = {int(number): signal.getsignal(number) for number in REQUEUE_SIGNALS}
+    try:
+        with interruptible():
+            yield
+    except InterruptedRun as error:
+        handler = handlers.get(number := error.args[0], interrupt)
+        if handler is not interrupt:  # Or it is no such warning, or an outer block will see to it.
+            if callable(handler):
+                handler(number, None)
+            if job := os.environ.get("SLURM_JOB_ID"):
+                if not is_first_task():  # Its exit could end the first task before that has asked.
+                    time.sleep(_REQUEUE_SECONDS)
+                elif not callable(handler):
+                    _requeue(job)
+        raise
+
+
+def _requeue(job: str) -> None:
+    if array := os.environ.get("SLURM_ARRAY_JOB_ID"):
+        job = f"{array}_{os.environ['SLURM_ARRAY_TASK_ID']}"
+    try:
+        subprocess.run(["scontrol", "requeue", job], check=True, timeout=_REQUEUE_SECONDS)
+    except (OSError, subprocess.SubprocessError) as error:
+        note(f"SLURM job {job} could not be requeued: {error}")
