@@ -21,7 +21,8 @@ class TwoSampleStatistics(Observer):
     """Log ``loss``, ``stat/train``, ``stat/test`` and ``stat/pop``, each on its whole sample.
 
     A statistic is the mean score on x minus the mean score on y. The logged test curve is a
-    diagnostic: a stopping time chosen by looking at it voids the p-value.
+    diagnostic: a stopping time chosen by looking at it voids the p-value. Of a source that
+    streams, the samples are its fixed subsets.
 
     Args:
         train: The rows (x, y) that the model trains on.

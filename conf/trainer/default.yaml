@@ -9,7 +9,7 @@ strategy: auto
 precision: 32-true
 log_every_n_steps: 1
 gradient_clip_val: null
-accumulate_grad_batches: 1
+accumulate_grad_batches: 1  # a step then takes so many times batch_size rows
 deterministic: null
 detect_anomaly: false
 profiler: null

@@ -1,6 +1,8 @@
 """What a checkpoint holds besides Lightning's own entries, and how to read it."""
 
 import os
+from collections import OrderedDict
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,8 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ntk2st.commands.config import build
+from ntk2st.commands.config import Config, build
 from ntk2st.data.encoding import Column, Encoding
+from ntk2st.data.folders import CentredPixels
 from ntk2st.data.samples import Samples, Source
 from ntk2st.data.scaling import Scaling
 from ntk2st.errors import InputError, check_integer
@@ -22,6 +25,24 @@ from ntk2st.seeding import Seed
 from ntk2st.storage import reading
 
 _MAX_LISTED = 20
+_MLP, _CNN = "ntk2st.networks.PairedMLP", "ntk2st.networks.cnn"
+
+
+def for_pixels(config: Config, model: Any) -> Callable[..., nn.Module]:
+    """What makes the config's network: on folders, ``mlp`` and ``cnn`` first centre the pixels.
+
+    On pixels in [0, 1] their kernels are too large for the default learning rate: that of the MLP
+    by a factor that grows with their number. Any other network gets the pixels as they are.
+    """
+    target = config["model"].get("_target_")
+    if config["data"].get("_target_") != "ntk2st.data.Folders" or target not in (_MLP, _CNN):
+        return model
+
+    def make(shape: tuple[int, ...], **changes: Any) -> nn.Module:
+        pixels = CentredPixels(shape if target == _MLP else None)
+        return nn.Sequential(OrderedDict(pixels=pixels, body=model(shape=shape, **changes)))
+
+    return make
 
 
 def checkpoint_extras(source: Source, train: Samples) -> dict[str, Any]:
@@ -62,7 +83,9 @@ def load_network(folder: str | os.PathLike[str], step: int | None = None) -> nn.
         raise InputError(f"{run.path} has no checkpoint")
     checkpoint = read_checkpoint(_checkpoint_at(run, step))
     shape, scaling = tuple(checkpoint["row_shape"]), checkpoint["scaling"]
-    method = Split.paper(partial(build, config, "model"), kernel=config["kernel"])
+    method = Split.paper(
+        for_pixels(config, partial(build, config, "model")), kernel=config["kernel"]
+    )
     network = method.initial(shape, Seed(config["seed"], config["replicate"]))
     columns = [Column(**column) for column in checkpoint["columns"] or ()]
     trained = _Trained(network, shape, scaling and Scaling(**scaling), Encoding(columns))

@@ -7,7 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from ntk2st.commands.config import Config
+from ntk2st.data.folders import Folders
 from ntk2st.data.samples import Source
+from ntk2st.data.streamed import Streamed
 from ntk2st.data.synthetic import Synthetic
 from ntk2st.errors import InputError
 
@@ -33,7 +35,12 @@ def memory_limit() -> float:
 
 
 def check_rows(source: Source, config: Config) -> None:
-    """Refuse more synthetic rows than a run of this config can hold."""
+    """Refuse more synthetic rows, or larger subsets, than a run of this config can hold."""
+    if isinstance(source, Streamed) and config["command"] == "train":
+        rows = min(6 * source.n_logged, source.survey.n_x + source.survey.n_y)
+        size = f" and data.image_size={source.image_size}" if isinstance(source, Folders) else ""
+        nbytes = _ROW_COPIES["data"] * rows * source.row_bytes()
+        _check(nbytes, f"the rows of data.n_logged={source.n_logged}{size}")
     if isinstance(source, Synthetic):
         sizes = {name: getattr(source, name) for name in ("n_train", "n_test", "n_population")}
         if config["command"] == "power":  # A study draws no population.

@@ -19,7 +19,7 @@ from ntk2st.io.folder import RunFolder, flatten
 # Keys that say where and how a job executes, or what is made of it afterwards.
 _FREE = (
     *("output_dir", "resume", "logger.", "checkpoint.", "theory.", "images.download"),
-    *("found.warnings", "objective"),
+    *("found.warnings", "objective", "data.workers"),
     *("images.folder", "power.memory_budget", "power.chunk", "trainer.accelerator"),
     *("trainer.devices", "trainer.num_nodes", "trainer.strategy", "trainer.enable_progress_bar"),
 )

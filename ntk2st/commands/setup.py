@@ -1,19 +1,23 @@
 """From a config to the parts of one test, and to the folder that will hold it."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from ntk2st.commands.cluster import weight_dtype
 from ntk2st.commands.config import Config, build, config_errors
-from ntk2st.commands.method import make_method
+from ntk2st.commands.loading import for_pixels
+from ntk2st.commands.method import PAPER, make_method
 from ntk2st.commands.mirrors import LightningLoggers, sections_of
 from ntk2st.commands.restart import earlier_folders, note_fresh_start, sweep_folder
 from ntk2st.commands.resuming import first_change
 from ntk2st.commands.tracking import Tracker
 from ntk2st.data import Files, Source
+from ntk2st.data.streamed import Streamed
 from ntk2st.errors import InputError, check_choice
 from ntk2st.explain.warnings import data_warnings
 from ntk2st.io.folder import RunFolder
+from ntk2st.methods import Split
 from ntk2st.methods.permutations import STUDY_PERMUTATIONS, PermutationTest, usual_permutations
 from ntk2st.methods.protocol import Protocol
 
@@ -26,6 +30,8 @@ def make_protocol(config: Config) -> Protocol:
             config["test"]["n_permutations"] = _default_permutations(config)
         test = PermutationTest(**config["test"])
     method = make_method(config)
+    if config["method"] == PAPER and isinstance(method, Split) and method.is_plain:
+        method = replace(method, network=for_pixels(config, method.network))
     return Protocol(build(config, "data"), method, test)
 
 
@@ -44,6 +50,8 @@ def fingerprint(protocol: Protocol) -> Config:
 
 def source_warnings(source: Source) -> tuple[str, ...]:
     """Reasons to doubt a verdict on a user's files."""
+    if isinstance(source, Streamed):
+        return source.survey.notes
     if not isinstance(source, Files) or source.same:
         return ()
     return (*source.table.notes, *data_warnings(source.table))

@@ -117,8 +117,12 @@ def _check(options: Config) -> None:
             options["strategy"],
             ("auto", "ddp", "ddp_find_unused_parameters_true"),
         )
-    if options["accumulate_grad_batches"] != 1:
-        raise InputError("trainer.accumulate_grad_batches must be 1; raise batch_size instead")
+    limit, accumulated = options.get("limit_train_batches"), options["accumulate_grad_batches"]
+    if accumulated > 1 and str(limit) not in ("None", "1.0") and limit % accumulated:
+        raise InputError(
+            f"trainer.limit_train_batches={limit} would end an epoch within a step; make it a "
+            f"multiple of trainer.accumulate_grad_batches={accumulated}"
+        )
 
 
 def _count_in_steps(options: Config, per_epoch: int) -> None:
@@ -143,8 +147,8 @@ class _Progress(Callback):
         if trainer.is_global_zero:
             self.bar = progress_bar(total, "step", initial=trainer.global_step)
 
-    def on_train_batch_end(self, *_: Any, **__: Any) -> None:
-        if self.bar is not None and self.bar.update():
+    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        if self.bar is not None and self.bar.update(trainer.global_step - self.bar.n):
             row = self.logger.latest
             shown = (f"{label} {row[key]:.3f}" for key, label in self._SHOWN if key in row)
             self.bar.set_postfix_str(", ".join(shown))

@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from pytorch_lightning.utilities.exceptions import SIGTERMException
+from torch import Tensor
 from torch.optim import Optimizer
 
 from ntk2st import stats
@@ -26,10 +27,12 @@ from ntk2st.commands.method import make_schedule
 from ntk2st.commands.progress import quiet_lightning
 from ntk2st.commands.resuming import History, default_config
 from ntk2st.commands.setup import source_warnings
+from ntk2st.commands.streaming import on_subsets, streamed_scores, typical_images
 from ntk2st.commands.tracking import Tracker
 from ntk2st.commands.trainer import check_monitors, make_trainer
-from ntk2st.errors import InputError, InterruptedRun
+from ntk2st.errors import InputError, InterruptedRun, check_integer
 from ntk2st.io.folder import RunFolder
+from ntk2st.io.typical import write_typical
 from ntk2st.methods.protocol import Protocol
 from ntk2st.module import TwoSampleData, TwoSampleModule
 from ntk2st.networks.scoring import is_plain, score, score_blind
@@ -61,7 +64,12 @@ class TrainingJob:
         self.network = protocol.network(self.data.train, self.data.seed).to(dtype)
         with config_errors("model"):
             score(self.network, self.data.train.rows[:2])
-        self.per_epoch = math.ceil(len(self.data.train) / self.data.batch_size)
+        self.accumulated = config["trainer"]["accumulate_grad_batches"]
+        check_integer("trainer.accumulate_grad_batches", self.accumulated, 1, 10_000)
+        rows = self.accumulated * self.data.batch_size
+        self.per_epoch = math.ceil(len(self.data.train.whole) / rows)
+        if self.accumulated > 1:  # For a replay, which takes a step's rows as one batch.
+            self.protocol = replace(protocol, method=replace(protocol.split, batch_size=rows))
         self.schedule = make_schedule(config)
         self.module = TwoSampleModule(
             self.network,
@@ -89,8 +97,11 @@ class TrainingJob:
             finally:
                 if cluster.is_first:
                     self.logger.flush()
+            scores = self._test_scores(cluster)
             if cluster.is_first:
-                result = self._test()
+                assert scores is not None
+                result = self._test(scores)
+                self._keep_typical(scores)
                 self.folder.report.unlink(missing_ok=True)
                 self.folder.write_result(result)
                 self._conclude(analyses, result, self.trainer.global_step)
@@ -138,6 +149,8 @@ class TrainingJob:
     def _begin(self, held: ExitStack) -> Path | None:
         """Take the folder, and return the checkpoint to go on from."""
         held.enter_context(self.folder.claimed(self.config))
+        for warning in source_warnings(self.protocol.source) if self.data.train.stream else ():
+            note(warning)  # Such a run may be long, and they are known now.
         latest = self._go_back()
         held.enter_context(self.tracker.running(self.folder.path, self.config))
         self.logger.start(self.folder.step_of(latest) if latest else 0)
@@ -172,16 +185,16 @@ class TrainingJob:
         moving = [each for each in observers_of(self.trainer) if isinstance(each, MovingKernel)]
         run = Run(
             *(self.protocol, data.seed, data.train, data.test, data.population),
-            *(self.network, steps, result, folder.read_metrics(), cache(self._forecast)),
+            *(self.network.cpu(), steps, result, folder.read_metrics(), cache(self._forecast)),
             spectra=next((each.spectra for each in moving), None),
             unaltered=self._is_unaltered(),
             clipped=bool(self.trainer.gradient_clip_val),
             rates=rates_of(self.trainer, steps),
-            same_arithmetic=self.trainer.world_size == 1
+            same_arithmetic=self.trainer.world_size * self.accumulated == 1
             and self.trainer.strategy.root_device.type == "cpu",
         )
         adopt_analyses(self.config, folder)
-        analyse(analyses, run, folder, self.tracker)
+        analyse(on_subsets(analyses, data.train, data.test), run, folder, self.tracker)
         self.tracker.show(write_report(folder.path))
         if folder.checkpoints:
             self.tracker.offer_checkpoint(folder.checkpoints[-1])
@@ -193,23 +206,40 @@ class TrainingJob:
         targets = [section["_target_"] for section in config["callbacks"].values() if section]
         return (
             all(target.startswith("ntk2st.callbacks.") for target in targets)
-            and changed <= {"precision", *_HARMLESS}
+            and changed <= {"precision", "accumulate_grad_batches", *_HARMLESS}
             and "mixed" not in str(config["trainer"]["precision"])
             and is_plain(self.network)
             and not self.schedule
         )
 
-    def _test(self) -> TwoSampleResult:
-        train, held_out, network = self.data.train, self.data.test, self.network.cpu()
+    def _test_scores(self, cluster: Cluster) -> Tensor | None:
+        """Of all the held-out rows, on the device. The processes share those of a stream."""
+        test = self.data.test
+        if not (test.stream or cluster.is_first):
+            return None
+        network = self.network.to(self.trainer.strategy.root_device)  # Lightning took it off.
+        if test.stream:
+            return streamed_scores(network, test.stream, cluster)
+        return score_blind(network, test.rows)
+
+    def _keep_typical(self, scores: Tensor) -> None:
+        if stream := self.data.test.stream:
+            try:
+                if images := typical_images(stream, scores):
+                    write_typical(self.folder.path, images)
+            except (InputError, OSError) as error:  # That must not cost the verdict.
+                note(f"the report will lack the typical images: {error}")
+
+    def _test(self, scores: Tensor) -> TwoSampleResult:
+        train, held_out = self.data.train, self.data.test.whole
         # The last update is the one that no training step has looked at.
-        scores = score(network, train.rows).double()
+        fitted = score(self.network, train.rows).cpu().double()
         check_stable(
-            stats.loss(scores, train.labels, train.balance).item(), self.trainer.global_step
+            stats.loss(fitted, train.labels, train.balance).item(), self.trainer.global_step
         )
-        test, seed = self.protocol.test, self.data.seed
-        scores = score_blind(network, held_out.rows)
-        verdict = test(scores, held_out.n_x, seed.generator("permutations"), held_out.groups)
-        sizes = train.n_x + held_out.n_x, train.n_y + held_out.n_y
+        test, seed, groups = self.protocol.test, self.data.seed, self.data.test.groups
+        verdict = test(scores, held_out.n_x, seed.generator("permutations"), groups)
+        sizes = train.whole.n_x + held_out.n_x, train.whole.n_y + held_out.n_y
         result = test.result(verdict, self.protocol.method.name, *sizes, seed)
         return replace(result, warnings=(*result.warnings, *source_warnings(self.protocol.source)))
 

@@ -1,15 +1,19 @@
-"""Where samples come from: synthetic problems, shipped data, files and arrays."""
+"""Where samples come from: synthetic problems, shipped data, files, images and arrays."""
 
 from ntk2st.data.benchmarks import Blob, FourModes, Perturbed, Scale
 from ntk2st.data.finite import Digits
+from ntk2st.data.folders import Folders
 from ntk2st.data.samples import Samples, Source
+from ntk2st.data.streamed import Datasets
 from ntk2st.data.synthetic import Gaussian, Mean, Mixture
 from ntk2st.data.tabular import Files
 
 __all__ = [
     "Blob",
+    "Datasets",
     "Digits",
     "Files",
+    "Folders",
     "FourModes",
     "Gaussian",
     "Mean",

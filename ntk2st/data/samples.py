@@ -1,6 +1,6 @@
 """A pair of samples, and what it takes to be a source of them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Protocol, Self
 
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ntk2st import stats
 from ntk2st.data.design import Design
+from ntk2st.data.stream import Stream
 from ntk2st.errors import InputError
 from ntk2st.seeding import Seed
 
@@ -18,12 +19,14 @@ from ntk2st.seeding import Seed
 class Samples:
     """The ``n_x`` rows of P stacked above the rows of Q, ``(n, ...)``.
 
-    If rows belong together, ``groups`` has a number for each row's group.
+    If rows belong together, ``groups`` has a number for each row's group. If they are the
+    part that is kept in memory of many more, ``stream`` has all of them, and training reads that.
     """
 
     rows: Tensor
     n_x: int
     groups: np.ndarray | None = None
+    stream: Stream | None = field(default=None, kw_only=True)
 
     @classmethod
     def of(cls, x: Tensor | np.ndarray, y: Tensor | np.ndarray) -> Self:
@@ -38,6 +41,11 @@ class Samples:
     @property
     def n_y(self) -> int:
         return len(self) - self.n_x
+
+    @property
+    def whole(self) -> "Samples | Stream":
+        """All the rows, whether in memory or not."""
+        return self.stream or self
 
     @property
     def x(self) -> Tensor:

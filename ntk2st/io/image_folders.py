@@ -1,8 +1,9 @@
 """Two folders of images as one table."""
 
 import hashlib
+import os
 from collections import Counter
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -27,16 +28,14 @@ Value = TypeVar("Value")
 
 
 class Folder(NamedTuple):
-    """The files at any depth under ``path`` that are named as images, and the other files."""
+    """The files at any depth under ``path`` that are named as images, and the other files.
+
+    Each is its path from there, as text, which takes a fraction of the memory of a `Path`.
+    """
 
     path: Path
-    images: list[Path]
-    others: list[Path]
-
-    def listing(self, files: Sequence[Path]) -> str:
-        """The first few files, from this folder down, and a count of the rest."""
-        named = ", ".join(str(file.relative_to(self.path)) for file in files[:_NAMED])
-        return named if len(files) <= _NAMED else f"{named} and {len(files) - _NAMED:,} more"
+    images: list[str]
+    others: list[str]
 
 
 def read_images(x: Path, y: Path, encoder: str | None = None, device: str = "cpu") -> Table:
@@ -55,19 +54,18 @@ def read_images(x: Path, y: Path, encoder: str | None = None, device: str = "cpu
     Raises:
         InputError: If a limit is passed, or a folder has under two images or holds the other.
     """
-    for inner, outer in ((x, y), (y, x)):
-        if outer.resolve() in inner.resolve().parents:
-            raise InputError(f"{inner} lies inside {outer}, so its images would be in both samples")
-    folders = search(x), search(y)
+    check_apart(x, y)
+    folders = search(x, MAX_IMAGES), search(y, MAX_IMAGES)
+    paths = [folder.path / name for folder in folders for name in folder.images]
     # Headers first, so that an image over the limit is refused before any is decoded.
-    headers = _readable(read_header, folders[0].images + folders[1].images, "Checking images")
+    headers = _readable(read_header, paths, "Checking images")
     for folder in folders:
         _kept(folder, headers)
     found = _embeddings(list(headers), encoder, device) if encoder else _pixels(headers)
 
     first, second = (_kept(folder, found) for folder in folders)
-    notes = [note for folder in folders for note in _left_out(folder, found)]
-    notes += _unlike([headers[path] for path in first], [headers[path] for path in second])
+    notes = [note for folder in folders for note in left_out(folder, _damaged(folder, found))]
+    notes += unlike(*(Counter(headers[path] for path in side) for side in (first, second)))
     return Table(
         label_frame(FILE, list(map(str, first + second))),
         len(first),
@@ -75,6 +73,13 @@ def read_images(x: Path, y: Path, encoder: str | None = None, device: str = "cpu
         notes=tuple(notes),
         features=np.stack([found[path] for path in first + second]),
     )
+
+
+def check_apart(x: Path, y: Path) -> None:
+    """Refuse a folder that holds the other."""
+    for inner, outer in ((x, y), (y, x)):
+        if outer.resolve() in inner.resolve().parents:
+            raise InputError(f"{inner} lies inside {outer}, so its images would be in both samples")
 
 
 def _pixels(headers: dict[Path, Header]) -> dict[Path, np.ndarray]:
@@ -113,61 +118,74 @@ def _readable(
 
 
 def _kept(folder: Folder, readable: Container[Path]) -> list[Path]:
-    kept = [path for path in folder.images if path in readable]
-    if len(kept) < 2:
-        fault = (
-            f"{folder.path} has {'only one' if kept else 'no'} readable image; a folder needs at "
-            "least 2, as PNG, JPEG, WebP, AVIF, GIF, BMP, TIFF or PPM."
-        )
-        raise InputError(" ".join([fault, *_left_out(folder, readable)]))
+    kept = [path for name in folder.images if (path := folder.path / name) in readable]
+    check_kept(folder, len(kept), left_out(folder, _damaged(folder, readable)))
     return kept
 
 
-def _left_out(folder: Folder, readable: Container[Path]) -> Iterator[str]:
-    damaged = [path for path in folder.images if path not in readable]
-    for paths, cause in ((folder.others, "of no known image format"), (damaged, "damaged")):
-        if paths:
-            yield f"Skipped in {folder.path}, as {cause}: {folder.listing(paths)}."
+def _damaged(folder: Folder, readable: Container[Path]) -> list[str]:
+    return [name for name in folder.images if folder.path / name not in readable]
 
 
-def _unlike(x: list[Header], y: list[Header]) -> Iterator[str]:
+def check_kept(folder: Folder, count: int, notes: Iterable[str]) -> None:
+    """Refuse a folder with too few readable images, saying what was `left_out`."""
+    if count < 2:
+        fault = (
+            f"{folder.path} has {'only one' if count else 'no'} readable image; a folder needs at "
+            "least 2, as PNG, JPEG, WebP, AVIF, GIF, BMP, TIFF or PPM."
+        )
+        raise InputError(" ".join([fault, *notes]))
+
+
+def left_out(folder: Folder, damaged: Sequence[str]) -> Iterator[str]:
+    """Name the first few files that are no images or are damaged, and count the rest."""
+    for names, cause in ((folder.others, "of no known image format"), (damaged, "damaged")):
+        if names:
+            rest = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
+            yield f"Skipped in {folder.path}, as {cause}: {', '.join(names[:_NAMED])}{rest}."
+
+
+def unlike(x: Counter[Header], y: Counter[Header]) -> Iterator[str]:
     """Warn where the folders were saved differently, in a way that shows in the pixels."""
     traits: dict[str, Callable[[Header], str]] = {
         "resizing": lambda header: "{}x{}".format(*header.size),
         "compression": lambda header: "JPEG" if header.jpeg else "not JPEG",
     }
     for cause, trait in traits.items():
-        (first, n_x), (second, n_y) = (Counter(map(trait, s)).most_common(1)[0] for s in (x, y))
-        if first != second and (n_x > len(x) / 2 or n_y > len(y) / 2):
+        counts = (Counter(map(trait, side.elements())) for side in (x, y))
+        (first, n_x), (second, n_y) = (each.most_common(1)[0] for each in counts)
+        if first != second and (n_x > x.total() / 2 or n_y > y.total() / 2):
             yield (
                 f"Images are most often {first} in the first folder and {second} in the second. "
                 f"The traces of {cause} can be a difference by themselves."
             )
 
 
-def search(path: Path) -> Folder:
+def search(path: Path, limit: int) -> Folder:
     """List a folder, but for hidden files and folders.
 
     Raises:
-        InputError: If there are more than `MAX_IMAGES` images.
+        InputError: If there are more than ``limit`` images.
     """
     folder = Folder(path, [], [])
-    for file in _walk(path, set()):
+    for name in _walk(path, "", set()):
+        file = path / name
         is_image = file.suffix.lower() in SUFFIXES and file.is_file()
-        (folder.images if is_image else folder.others).append(file)
-        if len(folder.images) > MAX_IMAGES:
+        (folder.images if is_image else folder.others).append(name)
+        if len(folder.images) > limit:
             raise InputError(
-                f"{path} has more than {MAX_IMAGES:,} images, the limit for a folder; "
+                f"{path} has more than {limit:,} images, the limit for a folder; "
                 "compare a random part of them"
             )
     return folder
 
 
-def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
+def _walk(folder: Path, prefix: str, seen: set[Path]) -> Iterator[str]:
     # Data sets are often assembled from links, and a link may lead back to a parent.
     if folder.resolve() in seen:
         return
     seen.add(folder.resolve())
-    for path in sorted(folder.iterdir()):
-        if not path.name.startswith("."):
-            yield from _walk(path, seen) if path.is_dir() else [path]
+    for name in sorted(path.name for path in folder.iterdir()):
+        if not name.startswith("."):
+            path, below = folder / name, prefix + name
+            yield from _walk(path, below + os.sep, seen) if path.is_dir() else [below]

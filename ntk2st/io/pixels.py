@@ -53,8 +53,15 @@ def read_pixels(path: Path, side: int) -> np.ndarray:
 
 def thumbnail(path: Path, side: int) -> Image.Image:
     """The image, square as it was compared, for a report."""
-    pixels = read_pixels(path, min(side, max(read_header(path).size)))
-    return Image.fromarray((pixels.clip(0, 1) * 255).round().astype(np.uint8).transpose(1, 2, 0))
+    return as_image(read_pixels(path, min(side, max(read_header(path).size))), side)
+
+
+def as_image(pixels: np.ndarray, side: int) -> Image.Image:
+    """Pixels ``(1 or 3, height, width)`` with white at 1, shrunk to at most this side."""
+    levels = (pixels.clip(0, 1) * 255).round().astype(np.uint8)
+    image = Image.fromarray(np.broadcast_to(levels, (3, *levels.shape[1:])).transpose(1, 2, 0))
+    image.thumbnail((side, side))
+    return image
 
 
 def _opaque(image: Image.Image) -> Image.Image:

@@ -10,7 +10,8 @@ import pandas as pd
 
 from ntk2st.findings import Findings
 from ntk2st.io.folder import RunFolder
-from ntk2st.report.page import Page, Panel, as_yaml, table_of
+from ntk2st.io.typical import read_typical
+from ntk2st.report.page import Page, Panel, Picture, as_yaml, table_of
 from ntk2st.report.plots import TIME, canvas, curve, legend, null_histogram
 from ntk2st.result import TwoSampleResult
 from ntk2st.terminal import printable
@@ -38,7 +39,9 @@ def page(folder: RunFolder) -> Page:
     # The first analysis is what the run was made for, unless it was skipped.
     first = analysed.pop(0) if analysed and any(each.figure for each in analysed[0]) else []
     curves, null = _curve_panels(metrics), [_null_panel(result)] if result else []
-    panels = [*first, *curves[:1], *null, *curves[1:], *chain.from_iterable(analysed)]
+    # Without a rejection, the typical images are those of chance.
+    typical = _typical_panels(folder, config["data"]) if result and result.reject else []
+    panels = [*typical, *first, *curves[:1], *null, *curves[1:], *chain.from_iterable(analysed)]
     if result is None:
         summary = (
             "This run is still going, was interrupted or diverged, so it has no p-value. "
@@ -52,6 +55,11 @@ def page(folder: RunFolder) -> Page:
         "rows": f"{result.n_x:,} and {result.n_y:,}",
     }
     summary = _in_plain_words(result)
+    if "n_logged" in config["data"] and len(metrics):
+        summary += (
+            " The test takes all the held-out rows; the curves and analyses take fixed subsets of "
+            f"at most {config['data']['n_logged']:,} rows a side."
+        )
     return Page(
         result.verdict,
         summary,
@@ -81,6 +89,18 @@ def _beside(section: dict[str, Any], name: str) -> Any:
     with suppress(ImportError, AttributeError, ValueError):
         return resolve_name(f"{module}:{name}") if function == "analyse" else None
     return None
+
+
+def _typical_panels(folder: RunFolder, data: dict[str, Any]) -> list[Panel]:
+    caption = "The held-out images least like the other sample: extremes, not a fair draw."
+    panels = []
+    for side, images in enumerate(read_typical(folder.path)):
+        path = data.get("xy"[side])
+        named = isinstance(path, str) and not data.get("same")
+        name = printable(str(path), 120) if named else f"the {('first', 'second')[side]} sample"
+        pictures = [Picture(printable(label), image) for label, image in images]
+        panels.append(Panel(f"Most typical of {name}", caption, pictures=pictures, sample=side))
+    return panels
 
 
 def _null_panel(result: TwoSampleResult) -> Panel:
@@ -172,7 +192,7 @@ def _curve_panels(metrics: pd.DataFrame) -> list[Panel]:
             {"loss": None},
             "loss",
             "Loss",
-            "The squared loss on the whole training sample, which is 1 for the zero function.",
+            "The squared loss on the training sample, which is 1 for the zero function.",
         ),
     ]
     own = [key for key in metrics if key not in _DRAWN and not key.startswith(_LAYERS)]

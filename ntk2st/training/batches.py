@@ -1,6 +1,8 @@
 """Which rows each step sees."""
 
 import math
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import tee
 from typing import Literal, NamedTuple
 
 import torch
@@ -21,8 +23,12 @@ class Batch(NamedTuple):
     @classmethod
     def of(cls, samples: Samples) -> "Batch":
         """All the rows of both samples."""
-        rows = samples.rows
-        return cls(rows, samples.labels.to(rows), samples.balance.to(rows))
+        return cls(samples.rows, samples.labels, samples.balance).beside(samples.rows)
+
+    def beside(self, rows: Tensor) -> "Batch":
+        """These targets and weights with other rows: on their device, in their dtype if floats."""
+        dtype = rows.dtype if rows.is_floating_point() else torch.float32
+        return Batch(rows, *(part.to(dtype).to(rows.device) for part in self[1:]))
 
     def shard(self, rank: int, processes: int) -> "Batch":
         """One process's rows, weighted so that the mean of all the losses is the whole batch's."""
@@ -43,11 +49,12 @@ def batch_rows(batch_size: BatchSize, samples: Samples) -> int:
     A row of a much smaller sample has a large weight in the loss, and would throw a batch of 50
     off course. So ``"auto"`` grows until that row is no more than a tenth of a batch's weight.
     """
+    whole = samples.whole
     if batch_size == "auto":
-        batch_size = max(50, math.ceil(5 * len(samples) / min(samples.n_x, samples.n_y)))
+        batch_size = max(50, math.ceil(5 * len(whole) / min(whole.n_x, whole.n_y)))
     elif batch_size is not None:
         check_integer("batch_size", batch_size, 1)
-    return min(batch_size or len(samples), len(samples))
+    return min(batch_size or len(whole), len(whole))
 
 
 class Batches:
@@ -57,25 +64,51 @@ class Batches:
     processes, sees what an unbroken single process does.
 
     Args:
-        samples: The training rows, on the device and in the dtype to train in.
+        samples: The training rows, on the device and in the dtype to train in. If they
+            have a stream, its rows are read and brought to that device and dtype.
         batch_size: Rows in a batch, the last of an epoch excepted; see `batch_rows`.
         seed: Fixes the order.
     """
 
     def __init__(self, samples: Samples, batch_size: BatchSize, seed: Seed) -> None:
-        rows = samples.rows
-        self.whole = Batch.of(samples)
+        self.stream, self._like = samples.stream, samples.rows[:0]
+        self.whole = self._keys(0) if self.stream else Batch.of(samples)
         self.size, self.seed = batch_rows(batch_size, samples), seed
-        self.per_epoch = math.ceil(len(rows) / self.size)
+        self.per_epoch = math.ceil(len(self.whole.rows) / self.size)
         self._epoch, self._shuffled = -1, self.whole
 
     def __call__(self, step: int) -> Batch:
+        batch = self._chosen(step)
+        if self.stream:
+            return batch.beside(self._placed(self.stream.read(batch.rows.numpy())))
+        return batch
+
+    def shards(self, steps: Iterable[int], own: Sequence[int], count: int) -> Iterator[Batch]:
+        """For each step, these of its ``count`` shards. No other row of a stream is read."""
+        batches = (batch.shard(each, count) for batch in map(self._chosen, steps) for each in own)
+        if not self.stream:
+            return batches
+        behind, ahead = tee(batches)
+        rows = self.stream.load(batch.rows.numpy() for batch in ahead)
+        return map(Batch.beside, behind, map(self._placed, rows))
+
+    def _chosen(self, step: int) -> Batch:
+        """A step's batch; of a stream, with the keys in place of the rows."""
         epoch, position = divmod(step, self.per_epoch)
         if epoch != self._epoch:
-            order = epoch_order(len(self.whole.rows), epoch, self.seed).to(self.whole.rows.device)
-            self._epoch, self._shuffled = epoch, Batch(*(part[order] for part in self.whole))
+            whole = self._keys(epoch) if self.stream else self.whole
+            order = epoch_order(len(whole.rows), epoch, self.seed).to(whole.rows.device)
+            self._epoch, self._shuffled = epoch, Batch(*(part[order] for part in whole))
         start = position * self.size
         return Batch(*(part[start : start + self.size] for part in self._shuffled))
+
+    def _keys(self, epoch: int) -> Batch:
+        assert self.stream
+        keys = Samples(torch.from_numpy(self.stream.keys(epoch)), self.stream.n_x)
+        return Batch(keys.rows, keys.labels, keys.balance)
+
+    def _placed(self, rows: Tensor) -> Tensor:
+        return rows.to(self._like.dtype).to(self._like.device)
 
 
 def epoch_order(n: int, epoch: int, seed: Seed) -> Tensor:
