@@ -36,7 +36,9 @@ class Tabular(Finite):
         rows = places.rows.numpy()
         frame = table.frame.iloc[rows].reset_index(drop=True)
         features = None if table.features is None else table.features[rows]
-        return Table(frame, places.n_x, groups=places.groups, features=features)
+        return Table(
+            frame, places.n_x, groups=places.groups, features=features, vectors=table.vectors
+        )
 
     @cached_property
     def columns(self) -> Encoding | None:

@@ -23,6 +23,9 @@ class Table:
         features: Pixels or embeddings ``(n, ...)``. If given, these are compared, and ``frame``
             only describes the rows.
         offsets: What was subtracted from each column of whole numbers too long for a float.
+        vectors: For each of the user's columns of embeddings, the ``float64`` columns of ``frame``
+            that hold its coordinates, such as ``image[0]``. They count as one column. A row with
+            no embedding is NaN in all of them.
     """
 
     frame: pd.DataFrame
@@ -33,6 +36,7 @@ class Table:
     notes: tuple[str, ...] = ()
     features: np.ndarray | None = None
     offsets: dict[str, int] = field(default_factory=dict)
+    vectors: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def n_y(self) -> int:
