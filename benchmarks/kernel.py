@@ -1,18 +1,25 @@
-"""`empirical_ntk` against the Jacobian contraction of PyTorch's NTK tutorial, in paired rounds."""
+"""`empirical_ntk` against the Jacobian contraction of PyTorch's NTK tutorial, in paired rounds.
+
+With --backbone, against a plain autograd loop on a pretrained network. That needs Linux, the extra
+`pretrained`, and 4 GB for the loop.
+"""
 
 import argparse
+import re
 import resource
 import statistics
 import time
+from pathlib import Path
 
 import torch
 from torch import nn
 from torch.func import functional_call, jacrev, vmap
 
-from ntk2st import empirical_ntk
+from ntk2st import antisymmetric, empirical_ntk
 from ntk2st.data import Mixture
 from ntk2st.networks import PairedMLP, lenet5
 from ntk2st.ntk import NTKOperator
+from ntk2st.ntk.budget import DEFAULT_BUDGET
 from ntk2st.seeding import Seed
 
 
@@ -25,6 +32,19 @@ class Unknown(nn.Module):
 
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
         return self.body(rows)
+
+
+class Scored(nn.Module):
+    """A backbone with a readout, as a user would write it."""
+
+    def __init__(self, name: str) -> None:
+        from transformers import AutoModel
+
+        super().__init__()
+        self.backbone, self.readout = AutoModel.from_pretrained(name), nn.LazyLinear(1)
+
+    def forward(self, rows: torch.Tensor) -> torch.Tensor:
+        return self.readout(self.backbone(rows).pooler_output.flatten(1))
 
 
 def jacobian(network: nn.Module, rows: torch.Tensor) -> list[torch.Tensor]:
@@ -47,10 +67,10 @@ def one_jacobian(network: nn.Module, rows: torch.Tensor) -> torch.Tensor:
 
 
 def seconds(function, *arguments, repeats: int) -> float:
-    start = time.perf_counter()
+    start = time.process_time()
     for _ in range(repeats):
         function(*arguments)
-    return (time.perf_counter() - start) / repeats
+    return (time.process_time() - start) / repeats
 
 
 def compare(name: str, network: nn.Module, rows: torch.Tensor, repeats: int) -> None:
@@ -74,9 +94,53 @@ def lanczos() -> None:
     print(f"top {len(values)} eigenvalues at {len(train):,} rows: {elapsed:.1f} s, {peak:.2f} GB")
 
 
+def autograd_loop(network: nn.Module, rows: torch.Tensor, out: torch.Tensor) -> torch.Tensor:
+    """A backward pass for each row. Its Jacobian goes into memory that is there already."""
+    for row, place in zip(rows.split(1), out, strict=True):
+        parts = torch.autograd.grad(network(row), [*network.parameters()], materialize_grads=True)
+        torch.cat([part.flatten() for part in parts], out=place)
+    return out @ out.T
+
+
+def resident(key: str) -> int:
+    return 1024 * int(re.search(rf"{key}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def backbone(name: str) -> None:
+    body, rows = Scored(name).eval(), torch.randn(16, 3, 56, 56)
+    body(rows[:1])
+    network = antisymmetric(body)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = resident("VmRSS")
+    first = seconds(empirical_ntk, network, rows, repeats=1)
+    peak, kernel = resident("VmHWM") - before, empirical_ntk(network, rows)
+    out = torch.zeros(len(rows), sum(map(torch.numel, network.parameters())))
+    rounds = [
+        (
+            seconds(empirical_ntk, network, rows, repeats=1),
+            seconds(autograd_loop, network, rows, out, repeats=1),
+        )
+        for _ in range(3)
+    ]
+    # Summed in float32, the millions of products would round more than either method does.
+    expected = sum(block.double() @ block.double().T for block in out.split(1 << 16, dim=1))
+    error = (kernel - expected).norm() / expected.norm()
+    ours, loop = map(statistics.median, zip(*rounds, strict=True))
+    print(
+        f"{name}: {ours:.2f} s ({first:.2f} s at first), {loop / ours:.1f}x the loop's {loop:.1f} s"
+        f", peak {peak / 1e6:.0f} MB of {DEFAULT_BUDGET / 1e6:.0f}, relative difference {error:.0e}"
+    )
+    assert peak < DEFAULT_BUDGET
+    assert error < 1e-4
+
+
 def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--backbone", help="such as microsoft/resnet-50 or facebook/dinov2-small")
     torch.manual_seed(0)
+    if name := parser.parse_args().backbone:
+        backbone(name)
+        return
     lanczos()  # First, so that the peak memory is its own.
     wide = nn.Sequential(nn.Linear(784, 512), nn.ReLU(), nn.Linear(512, 1))
     narrow = nn.Sequential(nn.Linear(20, 120), nn.Tanh(), nn.Linear(120, 1))

@@ -1,13 +1,16 @@
 """How many rows to differentiate at once, and how many rows' gradients to keep."""
 
 import math
+from contextlib import suppress
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ntk2st.errors import InputError, check_between
+from ntk2st.ntk.factored import routes
 from ntk2st.ntk.gradients import Gradients
+from ntk2st.ntk.tape import Tape
 
 DEFAULT_BUDGET = 1 << 30
 
@@ -20,45 +23,79 @@ _USABLE = 0.6  # The allocator keeps freed blocks that the next ones do not fit 
 
 
 class Plan(NamedTuple):
-    """Rows in one pass, and rows whose gradients may be kept; each takes half the budget."""
+    """Numbers of rows.
+
+    Attributes:
+        chunk: In one pass, in half the budget.
+        held: Whose gradients may be kept in the other half.
+        alone: In one pass, if nothing is kept.
+    """
 
     chunk: int
     held: int
+    alone: int = 0
 
 
-def plan(gradients: Gradients, rows: Tensor, budget: float) -> Plan:
-    """Divide ``budget`` bytes for work on rows like these.
+class _Trial(NamedTuple):
+    """The bytes of a pass over one row.
+
+    Attributes:
+        saved: What autograd keeps.
+        largest: The largest tensor on the way, which in a frozen trunk is not kept.
+        derived: Weights that are computed from parameters, once for any number of rows.
+        factors: The gradients that stay factored.
+        dense: Those that are written out.
+        recorded: Whether the record explains every parameter.
+    """
+
+    saved: int
+    largest: int
+    derived: int
+    factors: int
+    dense: int
+    recorded: bool
+
+
+def plan(gradients: Gradients, rows: Tensor, budget: float, reserved: int = 0) -> Plan:
+    """Divide ``budget`` bytes, less those ``reserved``, for work on rows like these.
 
     If the plan counts on the factored route, ``gradients`` is told how much it may multiply out.
     """
     check_between("memory_budget", budget, 0)
     parameters, size = list(gradients.network.parameters()), gradients.parameters[0].element_size()
-    gradients.max_dense = math.inf
+    gradients.max_dense, fixed = math.inf, _USABLE * reserved
     if gradients.plain and rows.ndim == 2 and all(part.ndim <= 2 for part in parameters):
         # Only linear layers, whose sizes are known without a trial that would cost as much again.
         widths = size * sum(sum(part.shape) for part in parameters)
-        return _divide(budget, widths, widths, size)
+        return _divide(budget, fixed, _per_row(widths, widths), widths, size)
 
-    whole, activations = (
-        sum(part.nbytes for part in gradients.parameters),
-        _activations(gradients, rows),
-    )
+    whole, trial = sum(part.nbytes for part in gradients.parameters), _try(gradients, rows)
+    activations, fixed = max(trial.saved, trial.largest), fixed + trial.derived
     # An unknown network is checked against its whole gradient, which takes a few copies of one.
-    fixed = 0 if gradients.plain else _FEATURE_COPIES * whole
-    if fixed + len(rows) * 3 * _per_row(activations, whole) <= _USABLE * budget:
-        return _divide(budget, activations, whole, size, fixed)
-    trial = gradients(rows[:2])
-    gradients.max_dense = trial.dense.shape[1]
-    return _divide(budget, activations, max(1, trial.nbytes // len(trial)), size, fixed)
+    check = 0 if gradients.plain else _FEATURE_COPIES * whole
+    unfactored = _per_row(activations, whole)
+    fits = fixed + check + len(rows) * 3 * unfactored <= _USABLE * budget
+    if fits or not gradients.may_factor:
+        return _divide(budget, fixed + check, unfactored, whole, size)
+
+    gradients.max_dense, features = trial.dense // size, max(1, trial.factors + trial.dense)
+    if not gradients.large:
+        return _divide(budget, fixed + check, _per_row(activations, features), features, size)
+    # Of a deep network's activations, only one layer's are copied at a time.
+    per_row = trial.saved + features + trial.dense + _ACTIVATION_COPIES * trial.largest
+    if not trial.recorded:
+        per_row = max(per_row, _per_row(activations, features))
+    sizes = _divide(budget, fixed, per_row, features, size)
+    return sizes._replace(alone=min(3 * sizes.chunk, int((_USABLE * budget - fixed) // per_row)))
 
 
 def _per_row(activations: int, features: int) -> int:
     return _ACTIVATION_COPIES * activations + _FEATURE_COPIES * features
 
 
-def _divide(budget: float, activations: int, features: int, size: int, fixed: int = 0) -> Plan:
-    """The plan for rows that each take these bytes, in numbers of this size."""
-    per_row, half = _per_row(activations, features), (_USABLE * budget - fixed) / 2
+def _divide(budget: float, fixed: float, per_row: int, features: int, size: int) -> Plan:
+    """The plan for rows that each take these bytes in a pass and after it, in numbers this size."""
+    half = (_USABLE * budget - fixed) / 2
     if half < per_row:
         needed = (fixed + 2 * per_row) / _USABLE
         raise InputError(f"memory_budget is too small: one row needs {needed:,.0f} bytes")
@@ -67,21 +104,35 @@ def _divide(budget: float, activations: int, features: int, size: int, fixed: in
     return Plan(chunk, max(chunk, int(half // features)))
 
 
-def _activations(gradients: Gradients, rows: Tensor) -> int:
-    """The bytes that autograd keeps for one row."""
-    network = gradients.network
-    saved: dict[int, tuple[Tensor, int]] = {}
+def _try(gradients: Gradients, rows: Tensor) -> _Trial:
+    """Run one row forward."""
+    network, parameters = gradients.network, gradients.parameters
+    saved: dict[int, Tensor] = {}  # Kept, so that no address is used again.
 
     def note(tensor: Tensor) -> Tensor:
-        saved[tensor.data_ptr()] = (
-            tensor.detach(),
-            tensor.nbytes,
-        )  # Kept, so no address is reused.
+        saved[tensor.data_ptr()] = tensor.detach()
         return tensor.detach()
 
-    hooks = torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor)
+    tape, hooks = None, torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor)
     with gradients.differentiating(rows.device), hooks:
-        network(rows[:1].clone())
-    for parameter in network.parameters():
-        saved.pop(parameter.data_ptr(), None)
-    return rows[0].nbytes + sum(nbytes for _, nbytes in saved.values())
+        if gradients.may_factor:
+            with suppress(RuntimeError):
+                tape = Tape(network, parameters, rows[:1].clone())
+        if tape is None or tape.unexplained or not gradients.large:
+            saved.clear()  # Such a network also takes ordinary passes, which keep more.
+            network(rows[:1].clone())
+    own, derived = set(network.parameters()), set(tape.origins if tape else ())
+    for weight in own | derived:
+        saved.pop(weight.data_ptr(), None)
+    kept = rows[0].nbytes + sum(tensor.nbytes for tensor in saved.values())
+    if tape is None:
+        return _Trial(kept, 0, 0, 0, sum(each.nbytes for each in parameters), False)
+    groups, written = routes(tape, parameters)
+    return _Trial(
+        saved=kept,
+        largest=tape.largest,
+        derived=sum(each.nbytes for each in derived - own if each._base is None),
+        factors=parameters[0].element_size() * sum(group.size for group in groups),
+        dense=sum(each.nbytes for each in written),
+        recorded=not tape.unexplained,
+    )

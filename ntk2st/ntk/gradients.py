@@ -1,8 +1,8 @@
 """Per-row gradients of any network, by the cheapest route that proves right."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from copy import deepcopy
 
 import numpy as np
@@ -18,15 +18,20 @@ from ntk2st.ntk.factored import factored, shallow_features
 from ntk2st.ntk.features import Features, Layout, LayoutMismatch
 from ntk2st.ntk.jacobian import gradient, row_by_row, vectorised
 
+_LARGE = 1 << 22  # Weights, frozen ones too, from which a whole gradient is too dear to check with.
+_SOME_WEIGHTS = 1 << 16
+
 
 class Gradients:
     """Takes per-row gradients at a network's current weights, whatever the gradient mode.
 
     The routes are `factored`, then `vectorised`, then `row_by_row`. For a network with layers
     that this package does not know, a route's result is used only if a random combination of its
-    rows equals what one ordinary backward pass gives.
+    rows equals what one ordinary backward pass gives. A large one is checked in the same way at
+    the outputs of its layers, so that no whole gradient is formed.
 
     Attributes:
+        large: Whether the network has millions of weights.
         may_factor: Clear it to get every parameter's gradient in full, in a fixed layout.
         max_dense: Raise `LayoutMismatch` sooner than multiply out more gradients than this.
     """
@@ -41,7 +46,8 @@ class Gradients:
             parameters = list(network.parameters())
         self.network, self.plain, self.may_factor = network, is_plain(network), True
         self.shallow, self.max_dense = self.plain and is_shallow(network), math.inf
-        self._unchecked = True
+        self.large = sum(map(torch.numel, parameters)) >= _LARGE
+        self._unchecked, self._observed = True, False
         reuse_freed_memory()
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
         if not self.parameters:
@@ -56,35 +62,62 @@ class Gradients:
             return shallow_features(self.network, rows)
         with self.differentiating(rows.device):
             if self.plain and self.may_factor:
-                return factored(self.network, self.parameters, rows.clone(), self.max_dense)
+                return factored(self.network, self.parameters, rows, self.max_dense)[0]
+            if self.large and self.may_factor and (features := self._checked_by_layer(rows)):
+                return features
             return self._checked(rows.clone())
+
+    def once(self, device: torch.device) -> AbstractContextManager[None]:
+        """Around many passes, so that a large network's state is saved and compared only once."""
+        return self.differentiating(device) if self.large else nullcontext()
 
     @contextmanager
     def differentiating(self, device: torch.device) -> Iterator[None]:
-        """Evaluation mode, with gradients on."""
+        """Evaluation mode, with gradients on. Entering it again inside costs nothing."""
+        if self._observed:
+            yield
+            return
         cudnn = torch.backends.cudnn.enabled
         # cuDNN differentiates recurrent layers in training mode only.
         torch.backends.cudnn.enabled = cudnn and self.plain
         try:
             with torch.inference_mode(False), torch.enable_grad():  # noqa: SIM117
                 with observing(self.network, device, self.plain):
+                    self._observed = True
                     yield
         finally:
+            self._observed = False
             torch.backends.cudnn.enabled = cudnn
+
+    def _checked_by_layer(self, rows: Tensor) -> Features | None:
+        network, parameters = self.network, self.parameters
+        if self._unchecked:
+            # The last weights' gradient depends on the whole forward pass, and is quickly had.
+            sizes = np.cumsum([each.numel() for each in reversed(parameters)])
+            last = parameters[-max(1, int((sizes <= _SOME_WEIGHTS).sum())) :]
+            _refuse_dependent_rows(network, last, rows, 2)
+        with suppress(RuntimeError):
+            features, others = factored(network, parameters, rows, self.max_dense, verify=True)
+            if others:
+                weights, expected = _combination(network, others, rows)
+                numbers = [index for index, each in enumerate(parameters) if each in set(others)]
+                found = [weights @ block for block in features.dense_of(numbers, parameters)]
+            if not others or _close(found, [part.to_dense().flatten() for part in expected]):
+                self._unchecked &= len(rows) < 2
+                return features
+        if sum(map(torch.numel, parameters)) > self.max_dense:
+            raise LayoutMismatch
+        return None
 
     def _checked(self, rows: Tensor) -> Features:
         network, parameters = self.network, self.parameters
         if self._unchecked:
-            _refuse_dependent_rows(network, parameters, rows)
+            _refuse_dependent_rows(network, parameters, rows, 8)
             self._unchecked = len(rows) < 2
-        scores = one_per_row(network(rows.clone()), len(rows))
-        weights = torch.from_numpy(np.random.default_rng(0).normal(size=len(rows)))
-        weights = weights.to(parameters[0].dtype).to(parameters[0].device)
-        expected = gradient((scores * weights).sum(), parameters)
-
+        weights, expected = _combination(network, parameters, rows)
         if self.may_factor:
             with suppress(RuntimeError):
-                features = factored(network, parameters, rows.clone(), self.max_dense)
+                features = factored(network, parameters, rows, self.max_dense)[0]
                 if _close(features.pull(weights), features.layout.arrange(expected)):
                     return features
                 del features
@@ -99,7 +132,17 @@ class Gradients:
         return Features([], row_by_row(network, parameters, rows), whole)
 
 
-def _close(actual: list[Tensor], expected: list[Tensor], slack: float = 0.0) -> bool:
+def _combination(
+    network: nn.Module, parameters: Sequence[Tensor], rows: Tensor
+) -> tuple[Tensor, Sequence[Tensor]]:
+    """Random weights ``(n,)``, and the gradient of the scores' sum with them."""
+    scores = one_per_row(network(rows.clone()), len(rows))
+    weights = torch.from_numpy(np.random.default_rng(0).normal(size=len(rows)))
+    weights = weights.to(parameters[0].dtype).to(parameters[0].device)
+    return weights, gradient((scores * weights).sum(), parameters)
+
+
+def _close(actual: Iterable[Tensor], expected: list[Tensor], slack: float = 0.0) -> bool:
     """Equal but for rounding, relative to the size of the whole."""
     error = sum((a - b).norm() for a, b in zip(actual, expected, strict=True))
     slack = max(slack, 100 * torch.finfo(expected[0].dtype).eps)
@@ -124,14 +167,22 @@ def _refuse_batch_statistics(network: nn.Module) -> None:
             )
 
 
-def _refuse_dependent_rows(network: nn.Module, parameters: Sequence[Tensor], rows: Tensor) -> None:
+def _refuse_dependent_rows(
+    network: nn.Module, parameters: Sequence[Tensor], rows: Tensor, company: int
+) -> None:
     """Compare a row's gradient alone and in company. Its score would not tell: it may be zero."""
-    alone, among = (
-        gradient(one_per_row(network(part.clone()), len(part))[-1], parameters)
-        for part in (rows[-1:], rows[-8:])
-    )
-    alone, among = ([part.to_dense() for part in each] for each in (alone, among))
-    if all(part.isfinite().all() for part in alone) and not _close(among, alone, 1e-2):
+
+    def differs(batch: Tensor) -> bool:
+        alone, among = (
+            gradient(one_per_row(network(part.clone()), len(part))[-1], parameters)
+            for part in (batch[-1:], batch)
+        )
+        alone, among = ([part.to_dense() for part in each] for each in (alone, among))
+        return all(part.isfinite().all() for part in alone) and not _close(among, alone, 1e-2)
+
+    # Among millions of ReLUs, rounding now and then switches one. It does not do so twice.
+    batch = rows[-company:]
+    if differs(batch) and (company > 2 or differs(batch.flip(0))):
         raise InputError(
             "the network's score for a row depends on the other rows of the batch, or is random "
             "in evaluation mode, so it has no kernel"

@@ -1,5 +1,6 @@
 """The kernel matrix of a network."""
 
+from collections.abc import Callable
 from contextlib import suppress
 
 from torch import Tensor, nn
@@ -7,8 +8,10 @@ from torch import Tensor, nn
 from ntk2st.networks.isolation import isolated
 from ntk2st.networks.scoring import as_input, as_rows
 from ntk2st.ntk.budget import DEFAULT_BUDGET, Plan, plan
-from ntk2st.ntk.features import LayoutMismatch
+from ntk2st.ntk.features import Features, LayoutMismatch
 from ntk2st.ntk.gradients import Gradients
+
+Product = Callable[[Features, Features], Tensor]
 
 
 @isolated()
@@ -17,8 +20,9 @@ def empirical_ntk(
 ) -> Tensor:
     """The neural tangent kernel of ``net`` at its current weights.
 
-    Linear layers and convolutions take one forward and one backward pass. Other parameters go
-    through ``torch.func``, and where that fails, through autograd row by row.
+    Linear layers, convolutions, norms and weights that are added or multiplied in take one forward
+    and one backward pass, and are added up layer by layer. Other parameters go through
+    ``torch.func``, and where that fails, through autograd row by row.
 
     Args:
         net: Any module that gives one score a row, each from that row alone. It is evaluated
@@ -39,49 +43,64 @@ def empirical_ntk(
     first = as_input(net, as_rows(x1, "x1"))
     second = None if x2 is None else as_input(net, as_rows(x2, "x2"))
     longer = second if second is not None and len(second) > len(first) else first
-    return Gram(gradients, longer, memory_budget)(first, second)
+    with gradients.once(first.device):
+        return Gram(gradients, longer, memory_budget)(first, second)
 
 
 class Gram:
-    """Kernel matrices at a network's current weights, on rows like those it was planned for."""
+    """Kernel matrices at a network's current weights, on rows like those it was planned for.
 
-    def __init__(self, gradients: Gradients, rows: Tensor, budget: float = DEFAULT_BUDGET) -> None:
-        self.gradients, self.budget = gradients, budget
+    ``product`` makes a tile ``(..., n, m)`` from the gradients on two sets of rows.
+    """
+
+    def __init__(
+        self,
+        gradients: Gradients,
+        rows: Tensor,
+        budget: float = DEFAULT_BUDGET,
+        product: Product = Features.gram,
+    ) -> None:
+        self.gradients, self.budget, self.product = gradients, budget, product
         self.plan = plan(gradients, rows, budget)
 
     @isolated()
     def __call__(self, first: Tensor, second: Tensor | None = None) -> Tensor:
         """The kernel between two sets of rows, or of the first with itself."""
-        with suppress(LayoutMismatch):
-            return _tiled(self.gradients, self.plan, first, second)
-        self.gradients.may_factor = False
-        self.plan = plan(self.gradients, first, self.budget)
-        return _tiled(self.gradients, self.plan, first, second)
+        with self.gradients.once(first.device):
+            with suppress(LayoutMismatch):
+                return _tiled(self.gradients, self.plan, self.product, first, second)
+            self.gradients.may_factor = False
+            self.plan = plan(self.gradients, first, self.budget)
+            return _tiled(self.gradients, self.plan, self.product, first, second)
 
 
-def _tiled(take: Gradients, sizes: Plan, first: Tensor, second: Tensor | None) -> Tensor:
+def _tiled(
+    take: Gradients, sizes: Plan, product: Product, first: Tensor, second: Tensor | None
+) -> Tensor:
     """Hold the gradients of a band of rows, and stream those of the columns past them."""
     chunk, symmetric = sizes.chunk, second is None
-    if symmetric and len(first) <= chunk:
+    if symmetric and len(first) <= max(chunk, sizes.alone):
         features = take(first)
-        return features.gram(features)
+        return product(features, features)
     columns = first if second is None else second
     kernel = None
     band = sizes.held // chunk * chunk
+    if take.large and len(first) > max(band, len(columns)):  # Fewer passes the other way round.
+        return _tiled(take, sizes, product, columns, first).mT.contiguous()
     for top in range(0, len(first), band):
         starts = range(top, min(top + band, len(first)), chunk)
         held = {start: take(first[start : start + chunk]) for start in starts}
-        if kernel is None:
-            kernel = held[top].dense.new_empty(len(first), len(columns))
         for left in range(top if symmetric else 0, len(columns), chunk):
             across = (
                 held[left] if symmetric and left in held else take(columns[left : left + chunk])
             )
             for start in [start for start in held if not symmetric or start <= left]:
-                tile = held[start].gram(across)
-                kernel[start : start + chunk, left : left + chunk] = tile
+                tile = product(held[start], across)
+                if kernel is None:
+                    kernel = tile.new_empty(*tile.shape[:-2], len(first), len(columns))
+                kernel[..., start : start + chunk, left : left + chunk] = tile
                 if symmetric and start < left:
-                    kernel[left : left + chunk, start : start + chunk] = tile.T
+                    kernel[..., left : left + chunk, start : start + chunk] = tile.mT
             del across
         del held
     assert kernel is not None

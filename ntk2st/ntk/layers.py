@@ -1,14 +1,18 @@
 """The kernel as a sum over layers."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 
+import torch
 from torch import Tensor, nn
 
 from ntk2st.networks.frozen import Linearised
+from ntk2st.networks.isolation import isolated
 from ntk2st.networks.paired import PairedMLP
+from ntk2st.networks.scoring import as_input, as_rows
 from ntk2st.networks.twins import Antisymmetric
-from ntk2st.ntk.gram import empirical_ntk
+from ntk2st.ntk.features import Features
+from ntk2st.ntk.gradients import Gradients
+from ntk2st.ntk.gram import Gram
 
 MOST_LAYERS = 16  # More would make a plot unreadable.
 
@@ -36,13 +40,25 @@ def layers(network: nn.Module) -> dict[str, list[nn.Parameter]]:
     return grouped
 
 
+@isolated()
 def kernels_by_layer(network: nn.Module, rows: Tensor) -> dict[str, Tensor]:
     """Each layer's share of `empirical_ntk`, ``(n, n)``. They sum to it."""
-    kernels = {}
-    for name, parameters in layers(network).items():
-        with _training_only(network, parameters):
-            kernels[name] = empirical_ntk(network, rows)
-    return kernels
+    gradients, rows = Gradients(network), as_input(network, as_rows(rows, "rows"))
+    gradients.shallow = False  # That closed form does not tell the parameters apart.
+    parameters, named = gradients.parameters, layers(gradients.network)
+    number = {parameter: index for index, parameter in enumerate(parameters)}
+    groups = [[number[each] for each in own] for own in named.values()]
+
+    def product(first: Features, second: Features) -> Tensor:
+        tiles = []
+        for numbers in groups:
+            own = first.only(numbers, parameters)
+            tiles.append(own.gram(own if second is first else second.only(numbers, parameters)))
+        return torch.stack(tiles)
+
+    with gradients.once(rows.device):
+        kernels = Gram(gradients, rows, product=product)(rows)
+    return {name: kernel.clone() for name, kernel in zip(named, kernels, strict=True)}
 
 
 def _named(
@@ -62,15 +78,3 @@ def _named(
         if name.isdigit() and not path:
             name = f"{type(child).__name__.lower()}{name}"
         yield from _named(child, path if half else (*path, name))
-
-
-@contextmanager
-def _training_only(network: nn.Module, kept: list[nn.Parameter]) -> Iterator[None]:
-    others = {part for part in network.parameters() if part.requires_grad} - set(kept)
-    try:
-        for parameter in others:
-            parameter.requires_grad_(False)
-        yield
-    finally:
-        for parameter in others:
-            parameter.requires_grad_(True)

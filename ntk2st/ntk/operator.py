@@ -105,11 +105,13 @@ class NTKOperator:
             raise InputError(f"memory_budget is too small: Lanczos alone needs {nbytes:,} bytes")
         self._reserved = nbytes
         self._kept: list[Features] = []
-        self._plan = plan(self._gradients, self._rows, self._budget - nbytes)
+        direction = sum(each.nbytes for each in self._gradients.parameters)
+        nbytes += direction if self._gradients.large else 0
+        self._plan = plan(self._gradients, self._rows, self._budget, nbytes)
 
     def _rerouting(self, work: Callable[[], Tensor]) -> Tensor:
         """Do the work, and again without factoring if the rows turn out to need that."""
-        with suppress(LayoutMismatch):
+        with suppress(LayoutMismatch), self._gradients.once(self._rows.device):
             return work()
         self._gradients.may_factor = False
         self._reserve(self._reserved)
@@ -129,7 +131,7 @@ class NTKOperator:
     def _product(self, vector: Tensor) -> Tensor:
         parts = zip(self._chunks(), vector.split(self._plan.chunk), strict=True)
         pulls = (features.pull(part) for features, part in parts)
-        direction = next(pulls)
+        direction = list(next(pulls))
         for blocks in pulls:
             for total, block in zip(direction, blocks, strict=True):
                 total += block

@@ -24,12 +24,16 @@ _FOLDS = 8  # Their pairs then have an eighth more variance than those of single
 _NODES = 8  # Of the quadrature along the path of the weights.
 
 
-def statistic_gradient(gradients: Gradients, samples: Samples) -> list[Tensor]:
-    """∇_θT on these rows, for each trainable parameter."""
+def _chunk(gradients: Gradients, rows: Tensor) -> int:
+    """How many rows an ordinary backward pass may take at once."""
+    return plan(gradients, as_input(gradients.network, rows), DEFAULT_BUDGET).chunk
+
+
+def statistic_gradient(gradients: Gradients, samples: Samples, size: int) -> list[Tensor]:
+    """∇_θT on these rows, ``size`` at a time, for each trainable parameter."""
     rows = as_input(gradients.network, samples.rows)
     weights = (samples.measure * samples.labels).to(gradients.parameters[0])
     total = [torch.zeros_like(parameter) for parameter in gradients.parameters]
-    size = plan(gradients, rows, DEFAULT_BUDGET).chunk
     with gradients.differentiating(rows.device):
         for chunk, own in zip(rows.split(size), weights.split(size), strict=True):
             value = one_per_row(gradients.network(chunk.clone()), len(chunk)) @ own
@@ -46,12 +50,16 @@ def squared_mmd(network: nn.Module, samples: Samples) -> float:
     gradients, count = Gradients(network), min(_FOLDS, samples.n_x, samples.n_y)
     if count < 2:
         return math.nan
-    total, squares = gradients.parameters[0].new_zeros(()), 0.0
-    for fold in range(count):
-        rows = Samples.of(samples.x[fold::count], samples.y[fold::count])
-        flat = torch.cat([part.flatten() for part in statistic_gradient(gradients, rows)])
-        total, squares = total + flat, squares + flat.square().sum().item()
-    return (total.square().sum().item() - squares) / (count * (count - 1))
+    total = [torch.zeros_like(parameter) for parameter in gradients.parameters]
+    products = total[0].new_zeros(())
+    with gradients.once(products.device):
+        size = _chunk(gradients, samples.rows)
+        for fold in range(count):
+            rows = Samples.of(samples.x[fold::count], samples.y[fold::count])
+            for earlier, part in zip(total, statistic_gradient(gradients, rows, size), strict=True):
+                products += (earlier * part).sum()
+                earlier += part
+    return 2 * products.item() / (count * (count - 1))
 
 
 def held_out_statistic(network: nn.Module, samples: Samples) -> tuple[float, float]:
@@ -74,13 +82,14 @@ def statistic_by_layer(
     """
     moving = deepcopy(final)
     gradients = Gradients(moving)
+    size = _chunk(gradients, samples.rows)
     ends = [[p.detach() for p in net.parameters() if p.requires_grad] for net in (initial, final)]
     steps = [last - first for first, last in zip(*ends, strict=True)]
 
     def slopes(position: float) -> np.ndarray:
         for parameter, first, step in zip(gradients.parameters, ends[0], steps, strict=True):
             parameter.detach().copy_(first + position * step)
-        found = statistic_gradient(gradients, samples)
+        found = statistic_gradient(gradients, samples, size)
         return np.array([(a * b).sum().item() for a, b in zip(found, steps, strict=True)])
 
     nodes, weights = np.polynomial.legendre.leggauss(_NODES)
@@ -101,7 +110,7 @@ def input_sensitivity(network: nn.Module, rows: Tensor) -> Tensor:
     gradients, rows = Gradients(network), as_input(network, rows)
     total = torch.zeros_like(rows[0])
     with gradients.differentiating(rows.device):
-        for chunk in rows.split(plan(gradients, rows, DEFAULT_BUDGET).chunk):
+        for chunk in rows.split(_chunk(gradients, rows)):
             inputs = chunk.clone().requires_grad_()
             slopes: Sequence[Tensor] = gradient(gradients.network(inputs.clone()).sum(), [inputs])
             total += slopes[0].square().sum(0)

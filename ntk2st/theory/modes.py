@@ -116,8 +116,16 @@ def untrained_rows(test: Samples, population: Samples | None) -> Samples:
 
 
 def affordable(network: nn.Module, samples: Samples) -> Samples:
-    """As many `balanced` rows as make `current_modes` take a fraction of a second."""
-    features = Gradients(network)(as_input(network, samples.rows[:2]))
+    """As many `balanced` rows as make `current_modes` take a fraction of a second.
+
+    A backbone of millions of weights takes some seconds, on 16 rows at least.
+    """
+    gradients = Gradients(network)
+    if gradients.large and not gradients.plain:
+        # The passes then cost more than the kernel, and a trained weight is in several of them.
+        work = sum(each.numel() * (8 if each.requires_grad else 1) for each in network.parameters())
+        return balanced(samples, max(16, int(_CURRENT_WORK / work)))
+    features = gradients(as_input(network, samples.rows[:2]))
     pairs = _CURRENT_WORK / (features.nbytes / 2 / features.dense.element_size())
     rows = max(pairs / _CURRENT_LANDMARKS, min(pairs**0.5, _CURRENT_LANDMARKS), 16)
     return balanced(samples, int(min(rows, _CURRENT_ROWS)))

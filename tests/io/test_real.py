@@ -10,13 +10,17 @@ import pytest
 import torch
 from PIL import Image
 
+from ntk2st import empirical_ntk
 from ntk2st.cli import main
 from ntk2st.io.encoders import TextEncoder
 from ntk2st.io.image_folders import read_images
 from ntk2st.io.text import DEFAULT_ENCODER
+from ntk2st.networks import pretrained
+from tests import oracles
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist.
 RESNET = "timm/resnet18.a1_in1k"
+DINO = "facebook/dinov2-small"
 BAG = 8
 
 
@@ -77,6 +81,24 @@ def test_image_embeddings_are_those_of_timms_own_pipeline(fashion):
     timm.models.save_for_hf(model, "saved", safe_serialization=True)
     table = read_images(Path("clothes"), Path("bags"), "saved")
     np.testing.assert_allclose(table.features[47], expected, atol=1e-4)
+
+
+def test_a_pretrained_backbone_learns_stripes_and_has_its_true_kernel():
+    need("transformers", DINO)
+    network, images = pretrained((1, 28, 28), DINO, train_blocks=1), torch.rand(16, 1, 28, 28) / 2
+    images[::2, :, ::4] += 0.5
+    images[1::2, :, :, ::4] += 0.5
+    labels = torch.tensor([1.0, -1.0]).repeat(4)
+    assert not network(images).any()
+    optimizer = torch.optim.SGD(network.parameters(), lr=0.1)
+    for _ in range(5):
+        optimizer.zero_grad()
+        (network(images[:8]) - labels).square().mean().backward()
+        optimizer.step()
+    unseen = network(images[8:])
+    assert unseen[::2].min() > unseen[1::2].max()
+    expected = oracles.ntk(network, images[:2]).float()
+    torch.testing.assert_close(empirical_ntk(network, images[:2]), expected, rtol=1e-4, atol=0)
 
 
 def test_texts_that_differ_in_meaning_are_told_apart(capfd):

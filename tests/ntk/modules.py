@@ -1,5 +1,7 @@
 """Networks on rows of 4 numbers that each break a naive kernel in their own way."""
 
+import warnings
+
 import torch
 from torch import nn
 from torch.nn import functional as F
@@ -93,7 +95,60 @@ def altered_pair(change):
     return network
 
 
+def tokens(m, x):
+    """A class token, a position embedding that is resized, and a layer scale."""
+    places = F.interpolate(m.places, size=5, mode="linear").mT
+    hidden = torch.cat([m.token.expand(len(x), -1, -1), m.a(x[..., None])], dim=1) + places
+    return m.b((m.scale * hidden.tanh()).mean(1).tanh())
+
+
+def changed_in_place(m, x):
+    shift = m.shift + torch.zeros_like(x)
+    scale = m.shift * 2
+    first = x * scale
+    scale = scale.clone()
+    scale += 1
+    shift += x
+    return m.b((first * shift * scale).tanh())
+
+
+def input_overwritten(m, x):
+    """Autograd allows it, since it saves a padded copy, of which torch warns."""
+    signal = x[:, None].clone()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        signal += m.a(signal).tanh()
+    return m.b(signal[:, 0].tanh())
+
+
+def inner_derivative(m, x):
+    x = x.detach().requires_grad_()
+    return m.b(torch.autograd.grad(m.a(x).tanh().sum(), x, create_graph=True)[0])
+
+
+def weights(*shape):
+    return nn.Parameter(torch.randn(shape))
+
+
 AWKWARD = {
+    "tokens": lambda: two_layers(
+        tokens, 1, token=weights(1, 1, 4), places=weights(1, 4, 3), scale=weights(4)
+    ),
+    "input overwritten": lambda: Custom(
+        input_overwritten, a=nn.Conv1d(1, 1, 2, padding="same"), b=nn.Linear(4, 1)
+    ),
+    "inner derivative": lambda: two_layers(inner_derivative),
+    "rescaled weights": lambda: two_layers(
+        lambda m, x: m.b(F.linear(x, m.a.weight * 0.3, 2 * m.a.bias).tanh())
+    ),
+    "weights changed in place": lambda: two_layers(changed_in_place, shift=weights(4)),
+    "weight along the rows": lambda: two_layers(
+        lambda m, x: m.b((x.T * m.w).tanh().T), w=weights(4, 1)
+    ),
+    "weight along the columns": lambda: two_layers(
+        lambda m, x: m.b((x.T[..., None] * m.w).tanh().mean(0)), w=weights(4)
+    ),
+    "group and RMS norms": lambda: around(nn.GroupNorm(2, 6), nn.Tanh(), nn.RMSNorm(6)),
     "one ReLU layer": lambda: nn.Sequential(nn.Linear(4, 6), nn.ReLU(), nn.Linear(6, 1)),
     "the same without a bias": lambda: nn.Sequential(
         nn.Linear(4, 6, False), nn.ReLU(), nn.Linear(6, 1)

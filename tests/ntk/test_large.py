@@ -111,8 +111,13 @@ print(kilobytes("VmHWM") - before)
             (70, 1000),
         ),
         ("ntk2st.networks.cnn((3, 32, 32), width=32)", (400, 3, 32, 32)),
+        (
+            "Custom(lambda m, x: m.body(x).mean((1, 2)), body=nn.Sequential("
+            "*(nn.Sequential(nn.LayerNorm(512), nn.Linear(512, 512)) for _ in range(16))))",
+            (120, 8, 512),
+        ),
     ],
-    ids=["factored", "jacobian", "convolution"],
+    ids=["factored", "jacobian", "convolution", "layer by layer"],
 )
 @pytest.mark.slow
 def test_memory_stays_within_the_budget(network, shape):

@@ -4,7 +4,7 @@ A tag on a tensor's storage says where it is, so views and parameters inherit it
 is refused and what is allowed, and `machine` makes the rest of torch believe in the device.
 
 It cannot show speed, memory, streams, a kernel's own rounding or faults, or real NCCL. It does not
-see inside a backward pass or a function of torch, nor NumPy's work; and there is no
+see inside a function of torch or its backward pass, nor NumPy's work; and there is no
 ``torch.Generator`` for the device.
 """
 
@@ -122,7 +122,11 @@ class Device(TorchFunctionMode):
         if name in ("to", "cpu", "cuda", "type_as", "pin_memory"):
             return self._to(name, *args, **kwargs)
         if func is torch.autograd.grad:
-            gradients = func(*args, **kwargs)
+            self.thread.differentiating = place(tensors(args[0])[0])
+            try:
+                gradients = func(*args, **kwargs)
+            finally:
+                self.thread.differentiating = None
             for gradient, wanted in zip(gradients, args[1], strict=True):
                 if gradient is not None and isinstance(wanted, Tensor):
                     tag(gradient, place(wanted))

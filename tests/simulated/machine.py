@@ -14,7 +14,7 @@ import torch
 from torch import distributed
 from torch.nn.parallel import DistributedDataParallel
 
-from tests.simulated.device import CPU, Device, place, tensors
+from tests.simulated.device import CPU, Device, place, tag, tensors
 
 _DEVICES = {"cuda": 2, "mps": 1}
 _MEMORY = 8 << 30
@@ -34,6 +34,7 @@ def install(kind, counts=None):
     _in_every_thread(device)
     (_as_cuda if kind == "cuda" else _as_mps)(device)
     _in_files(device)
+    _in_custom_derivatives(device)
     _over_gloo(device)
     if counts:
         _at_exit(device, Path(counts))
@@ -129,6 +130,22 @@ def _in_files(device):
         return storage
 
     torch.serialization.register_package(0, location, restore)
+
+
+def _in_custom_derivatives(device):
+    """Under ``autograd.grad``, the backward pass of a Function in Python is on the device too."""
+    node = torch.autograd.function.BackwardCFunction
+    backward = node.apply
+
+    def apply(self, *gradients):
+        if (where := getattr(device.thread, "differentiating", None)) is None:
+            return backward(self, *gradients)
+        for gradient in tensors(gradients):
+            tag(gradient, where)
+        with device:
+            return backward(self, *gradients)
+
+    node.apply = apply
 
 
 def _over_gloo(device):
