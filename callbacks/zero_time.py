@@ -9,7 +9,9 @@ from ntk2st.callbacks.clock import Clock
 from ntk2st.errors import InputError, check_integer
 from ntk2st.module import TwoSampleData
 from ntk2st.networks.isolation import isolated
-from ntk2st.theory import Forecast, forecast, zero_time_statistic
+from ntk2st.terminal import note
+from ntk2st.theory import Forecast, zero_time_statistic
+from ntk2st.theory.modes import capped_forecast
 
 
 class ZeroTimePrediction(Clock):
@@ -33,9 +35,12 @@ class ZeroTimePrediction(Clock):
 
     @isolated()
     def make_forecast(self, network: nn.Module, data: TwoSampleData) -> Forecast:
-        """What this callback predicts from, for an untrained network."""
+        """What this callback predicts from, for an untrained network, computed on its device."""
         rows = data.train.joined(data.test).joined(data.population)
-        return forecast(network, rows, landmarks=self.landmarks, modes=self.modes)
+        found, reduced = capped_forecast(network, rows, self.landmarks, self.modes)
+        if reduced:
+            note(f"to cap its cost for this network, the zero-time forecast takes {reduced}")
+        return found
 
     def prepare(self, trainer: Trainer, network: nn.Module) -> None:
         super().prepare(trainer, network)

@@ -12,6 +12,9 @@ defaults:
 model:
   zero_output: null  # false, for every model that has the option
 
+trainer:
+  accelerator: auto  # CUDA if there is one, else the CPU, since MPS has no float64
+
 spectrum:
   runs: 10  # each draws its own weights and its own images
   n_images: 2000  # drawn without replacement, or all there are

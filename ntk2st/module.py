@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from ntk2st import stats
 from ntk2st.datamodule import TwoSampleData
@@ -62,6 +63,11 @@ class TwoSampleModule(LightningModule):
 
     def on_train_start(self) -> None:
         self._losses = []
+        # DDP would broadcast the buffers at each step, even if no layer can have changed them.
+        fixed = set() if self._noisy else set(self.network.modules())
+        changing = any(each.training and each._buffers for each in set(self.modules()) - fixed)
+        if isinstance(self.trainer.model, DistributedDataParallel) and not changing:
+            self.trainer.model.broadcast_buffers = False
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         """Stop on divergence, for one read by the host and one collective call, flag included."""

@@ -16,10 +16,10 @@ from ntk2st.networks.scoring import score
 from ntk2st.ntk import NTKOperator, empirical_ntk
 from ntk2st.report.page import Panel, text
 from ntk2st.report.plots import BLUE, RED, TIME, canvas, curve, legend
-from ntk2st.training import batch_rows
 
 _MAX_DRIFT_ROWS = 1024
 _ROUNDING = 1e-9
+_LANCZOS_PRODUCTS = 30
 
 
 def analyse(run: Run, steps: int = 30) -> Findings:
@@ -30,14 +30,20 @@ def analyse(run: Run, steps: int = 30) -> Findings:
     check_integer("steps", steps, 1)
     if not run.starts_at_zero():
         raise InputError("the network does not start at zero")
-    train, test, lr = run.train, run.test, run.step_sizes[:steps]
-    steps, network, root = min(steps, run.steps), run.initial(), train.measure.sqrt()
+    train, test, cost, budget = run.train, run.test, run.cost, run.budget()
+    budget.hold(cost.step_bytes(run.batch))
+    with_drift = run.batch == len(train) <= _MAX_DRIFT_ROWS
+    product, rows = 2 * cost.step(len(train)), len(train) + len(test)
+    each = cost.step(run.batch) + cost.scores(rows) + 2 * product
+    each += with_drift * (cost.kernel(len(train), len(train)) + 2 * cost.step(rows))
+    budget.spend(_LANCZOS_PRODUCTS * product + 2 * cost.step(rows))
+    steps = budget.fit("steps", min(steps, run.steps), each)
+    lr, network, root = run.step_sizes[:steps], run.initial(), train.measure.sqrt()
     replay = run.replay(network, steps)
     start = next(replay)  # A run that cannot be repeated is refused before the dear work.
     operator = NTKOperator(run.initial(), train.rows, train.measure)
     top = operator.eigenpairs(1)[0].item()
     direction = _test_direction(network, run)
-    with_drift = batch_rows(run.protocol.batch_size, train) == len(train) <= _MAX_DRIFT_ROWS
     with_drift = with_drift and not run.departure(steps)
     initial = empirical_ntk(network, train.rows) if with_drift else None
     drifts = []
@@ -45,13 +51,16 @@ def analyse(run: Run, steps: int = 30) -> Findings:
     def trajectory() -> Iterator[tuple[Tensor, float]]:
         for _ in chain([start], replay):
             if initial is not None:
-                change = root[:, None] * (empirical_ntk(network, train.rows) - initial) * root
+                change = empirical_ntk(network, train.rows) - initial
+                change *= torch.outer(root, root).to(change.device)
                 moved = _test_direction(network, run) - direction
-                drifts.append([torch.linalg.eigvalsh(change).abs().max(), moved.norm()])
-            residual = root * (train.labels - score(network, train.rows))
+                drifts.append([torch.linalg.eigvalsh(change).abs().max().cpu(), moved.norm()])
+            residual = root * (train.labels - score(network, train.rows).cpu())
             yield residual, stats.statistic(score(network, test.rows), test.n_x).item()
 
-    found = theory.a_posteriori_bound(trajectory(), operator.__matmul__, direction, lr, top)
+    found = theory.a_posteriori_bound(
+        trajectory(), lambda v: (operator @ v).cpu(), direction, lr, top
+    )
     curves = {"time": torch.tensor(run.times[: steps + 1], dtype=torch.float64), **found._asdict()}
     curves["train_gap"] = (found.train - found.frozen_train).abs()
     curves["test_gap"] = (found.test - found.frozen_test).abs()
@@ -68,7 +77,7 @@ def analyse(run: Run, steps: int = 30) -> Findings:
     values = {name: column[-1].item() for name, column in curves.items()}
     largest = max(lr.tolist(), default=run.protocol.learning_rate)
     values |= {"lr_times_top_eigenvalue": largest * top, "holds": not torch.cat(broken).any()}
-    return Findings(values, {"curves": as_columns(curves)})
+    return Findings(values | budget.account(), {"curves": as_columns(curves)})
 
 
 def _test_direction(network: nn.Module, run: Run) -> Tensor:
@@ -76,7 +85,7 @@ def _test_direction(network: nn.Module, run: Run) -> Tensor:
     train, test = run.train, run.test
     contrast = torch.cat([train.labels * 0, test.measure * test.labels])
     product = NTKOperator(network, torch.cat([train.rows, test.rows])) @ contrast
-    return train.measure.sqrt() * product[: len(train)]
+    return train.measure.sqrt() * product[: len(train)].cpu()
 
 
 def panels(findings: Findings, metrics: pd.DataFrame) -> list[Panel]:

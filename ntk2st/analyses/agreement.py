@@ -60,15 +60,17 @@ class Agreement:
         self.logged = {int(row[0]): row[1:] for row in torch.tensor(log.astype(float))}
         self.agreed, self.differs = 0, math.inf
 
-    def doubt(self, steps: int, affordable: int) -> str:
+    def doubt(self, steps: int, affordable: int, most: float = math.inf) -> str:
         """Why the first ``steps`` steps of a replay cannot stand for the run's; empty if they can.
 
-        The first call repeats ``affordable`` steps, or as many as it has to.
+        The first call repeats ``affordable`` steps, or as many as it has to, up to ``most``.
         """
         if self.agreed < steps and self.differs == math.inf:
             wanted, last = max(steps, affordable), self.record.steps
             end = min(step for step in (*self.logged, last) if step >= wanted)
-            if end > max(10 * wanted, 1000):
+            if wanted > most:
+                return "the run is too large to repeat within the cap on an analysis's cost"
+            if end > min(most, max(10 * wanted, 1000)):
                 return (
                     "the run is too long to repeat, and logged too little to check a part of it "
                     "against; log stat/train more often"
@@ -122,7 +124,7 @@ class Agreement:
 
     def _measured(self, network: nn.Module) -> Tensor:
         train = self.record.train
-        scores = score(network, train.rows).double()
+        scores = score(network, train.rows).cpu().double()
         loss = stats.loss(scores, train.labels, train.balance)
         return torch.stack([stats.statistic(scores, train.n_x), loss])
 
@@ -145,9 +147,11 @@ def _nudged(network: nn.Module, size: float) -> nn.Module:
     generator = torch.Generator().manual_seed(0)
     for part in network.parameters():
         if part.requires_grad:
-            part.detach().mul_(1 + size * torch.randn(part.shape, generator=generator))
+            part.detach().mul_(
+                1 + size * torch.randn(part.shape, generator=generator).to(part.device)
+            )
     return network
 
 
 def _weights(network: nn.Module) -> Tensor:
-    return torch.cat([part.detach().double().flatten() for part in network.parameters()])
+    return torch.cat([part.detach().cpu().double().flatten() for part in network.parameters()])

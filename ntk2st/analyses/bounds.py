@@ -13,8 +13,10 @@ from ntk2st.findings import Columns, Findings
 from ntk2st.networks.scoring import score
 from ntk2st.report.page import Panel, table_of, text
 from ntk2st.theory import Bound, Constants
+from ntk2st.theory.constants import HESSIAN_STEPS
 
 _ON_POPULATION = ("Lemma 5.4", "Lemma 5.5", "Prop. 5.6", "Cor. 5.7", "Thm 6.2", "Thm 6.3")
+_ROWS, _HESSIAN_ROWS = 1024, 8
 
 
 def analyse(
@@ -35,16 +37,24 @@ def analyse(
     """
     check_integer("steps", steps, 1)
     check_between("confidence", confidence, 0)
-    steps = min(steps, run.steps)
+    cost, budget = run.cost, run.budget()
+    budget.hold(cost.step_bytes(run.batch))
+    budget.spend(2 * _HESSIAN_ROWS * HESSIAN_STEPS * cost.step(1) + cost.scores(len(run.train)))
+    probes = budget.fit("rows for L1", min(_ROWS, len(run.train)), 2 * cost.step(1), 2, share=0.5)
+    each = cost.step(run.batch) + cost.scores(len(run.train))
+    steps = budget.fit("steps", min(steps, run.steps), each)
     epsilon, network = run.threshold(epsilon), run.initial()
-    rows, start = run.train.at_most(1024).rows, parameters_to_vector(network.parameters()).detach()
+    rows, start = (
+        run.train.at_most(probes).rows,
+        parameters_to_vector(network.parameters()).detach(),
+    )
     l1, l2, tau = 0.0, 0.0, math.inf
     for step in run.replay(network, steps):
         if tau == math.inf and score(network, run.train.rows).abs().max() > 1:
             tau = run.times[max(step - 1, 0)]
         if step in (0, steps):
             l1 = max(l1, theory.gradient_norm(network, rows))
-            l2 = max(l2, theory.hessian_norm(network, run.train.at_most(8).rows))
+            l2 = max(l2, theory.hessian_norm(network, run.train.at_most(_HESSIAN_ROWS).rows))
     norm = run.target_norm()
     constants = Constants(
         l1=l1,
@@ -85,7 +95,7 @@ def analyse(
         "weight_distance": moved,
         "vacuous": sum(bound.vacuous for bound in bounds.values()),
     }
-    return Findings(values, {"bounds": _table(bounds)})
+    return Findings(values | budget.account(), {"bounds": _table(bounds)})
 
 
 def _approximation(constants: Constants, t: float) -> dict[str, Bound]:

@@ -29,7 +29,7 @@ def analyse(
     if radius is None and not (radius := distance(run.initial(), run.final())):
         raise InputError("training did not move the parameters; set radius")
     check_between("radius", radius, 0)
-    eigenvalues = initial_spectrum(run, rows)
+    eigenvalues = initial_spectrum(run, rows, budget := run.budget())
     size = radius * eigenvalues[0].sqrt().item()
     scales = (size * np.logspace(0, -decades, 10 * decades + 1)).tolist()
     bounds = [log_covering_bounds(eigenvalues, radius, scale, gamma) for scale in scales]
@@ -40,7 +40,7 @@ def analyse(
         "dimension": [covering_dimension(eigenvalues, radius, scale) for scale in scales],
     }
     values = {"radius": float(radius), "largest_norm": size, "rows": len(eigenvalues)}
-    return Findings(values, {"bounds": table})
+    return Findings(values | budget.account(), {"bounds": table})
 
 
 def panels(findings: Findings, metrics: pd.DataFrame) -> list[Panel]:

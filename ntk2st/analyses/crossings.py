@@ -20,6 +20,10 @@ def analyse(run: Run, epsilon: float | None = None, replicates: int = 20) -> Fin
     """Repeat the run on new data and weights, under the alternative and under the null."""
     check_integer("replicates", replicates, 1, 100_000)
     epsilon, source = run.threshold(epsilon), run.protocol.source
+    cost, budget = run.cost, run.budget()
+    budget.hold(cost.step_bytes(run.batch))
+    each = 2 * run.steps * (cost.step(run.batch) + cost.scores(len(run.test)))
+    replicates = budget.fit("replicates", replicates, each)
     sources = {"alternative": source, "null": null_of(source)}
     seeds = [Seed(run.seed.value, run.seed.replicate + 1 + index) for index in range(replicates)]
     times = {
@@ -30,14 +34,14 @@ def analyse(run: Run, epsilon: float | None = None, replicates: int = 20) -> Fin
     for name, column in times.items():
         values[f"{name}_crossed"] = sum(map(math.isfinite, column)) / replicates
         values[f"{name}_diverged"] = sum(map(math.isnan, column))
-    return Findings(values, {"times": times})
+    return Findings(values | budget.account(), {"times": times})
 
 
 def _crossing(run: Run, source: Source, seed: Seed, epsilon: float) -> float:
     """The first time at which T_test ≥ ε; infinite if never, and NaN if training diverges first."""
     protocol = run.protocol
-    train, test = (part.with_rows(part.rows.float()) for part in source.draw(seed))
-    network = protocol.network(train, seed)
+    train, test = (part.with_rows(part.rows.float().to(run.device)) for part in source.draw(seed))
+    network = protocol.network(train, seed).to(run.device)
     batches, scorer = Batches(train, protocol.batch_size, seed), Scorer(network)
     try:
         for step in run.train_on(network, batches, run.steps, seed):

@@ -16,6 +16,8 @@ from ntk2st.ntk import empirical_ntk
 from ntk2st.report.page import Panel, table_of
 from ntk2st.report.plots import BLUE, GREEN, GREY, RED, canvas, curve, legend
 from ntk2st.theory import deviations
+from ntk2st.theory.constants import HESSIAN_STEPS
+from ntk2st.theory.cost import Budget
 from ntk2st.theory.deviations import DampedDeviations, Labelled, Trajectory
 from ntk2st.theory.lazy import smoothness
 from ntk2st.theory.limit import average_kernel, squared_kernel_distance
@@ -51,7 +53,9 @@ def analyse(
     """
     check_integer("top", top, 1)
     check_between("epsilon", epsilon, 0)
-    fit = regression(run, train_rows, reference_rows, steps, target, kernel_draws)
+    budget = run.budget()
+    budget.spend(3 * _HESSIAN_ROWS * HESSIAN_STEPS * run.cost.step(1))
+    fit = regression(run, train_rows, reference_rows, steps, target, kernel_draws, budget)
     damped, top = fit.damped, min(top, len(fit.kernel))
     projected, integral = damped.projected(), damped.integral()
     curves = {
@@ -70,7 +74,9 @@ def analyse(
     }
     shown = moments(len(damped.times))
     table = {name: curve[shown].tolist() for name, curve in curves.items()}
-    return Findings(values, {"curves": table, "parts": _parts(run, fit, epsilon)})
+    return Findings(
+        values | budget.account(), {"curves": table, "parts": _parts(run, fit, epsilon)}
+    )
 
 
 @dataclass(frozen=True)
@@ -110,7 +116,13 @@ class Regression:
 
 
 def regression(
-    run: Run, train_rows: int, reference_rows: int, steps: int, target: str, kernel_draws: int
+    run: Run,
+    train_rows: int,
+    reference_rows: int,
+    steps: int,
+    target: str,
+    kernel_draws: int,
+    budget: Budget | None = None,
 ) -> Regression:
     """Fit the target by full-batch gradient descent, at the optimiser's own constant rate.
 
@@ -124,12 +136,18 @@ def regression(
         target: ``"known"`` for the source's own f*, or ``"labels"`` for ±1, which is f* only if
             the two distributions do not overlap.
         kernel_draws: 0 for K = K₀, or how many other initialisations to average towards K∞.
+        budget: What pays for it; the steps are cut to fit.
     """
     check_integer("train_rows", train_rows, 2)
     check_integer("reference_rows", reference_rows, 2, MAX_ROWS)
     check_integer("kernel_draws", kernel_draws, 0, 1000)
     train = _labelled(run, run.train.head(train_rows), target)
     reference = _labelled(run, (run.population or run.test).head(reference_rows), target)
+    check_integer("steps", steps, 1)
+    cost, budget, n, m = run.cost, budget or run.budget(), len(train.rows), len(reference.rows)
+    budget.hold(cost.step_bytes(n + 2 * m))
+    budget.spend((kernel_draws + 1) * cost.kernel(m, m + n))
+    steps = budget.fit("steps", steps, cost.step(n + 3 * m))
     network, step_size = run.initial().eval(), to_bm(run.protocol.learning_rate, "time")
     trajectory = deviations.regress(network, train, reference, step_size, steps)
     makers = list(redrawn(run, "kernel", kernel_draws)) or [run.initial()]

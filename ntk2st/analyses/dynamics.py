@@ -28,11 +28,19 @@ def analyse(run: Run, batch_size: int = 2000) -> Findings:
     """
     check_integer("batch_size", batch_size, 2, 1_000_000)
     support, batches = _population(run, batch_size)
+    cost, budget = run.cost, run.budget()
+    size = batch_size if isinstance(run.protocol.source, Synthetic) else len(support)
+    budget.hold(cost.step_bytes(size))
+    budget.spend(run.steps * cost.step(size) + min(run.steps, _POINTS) * cost.scores(len(support)))
     network = run.initial().float()
+
+    def on_device(step: int) -> Batch:
+        return Batch(*(part.to(run.device) for part in batches(step)))
+
     every, rows = math.ceil(max(run.steps, 1) / _POINTS), []
-    for step in run.train_on(network, batches, run.steps):
+    for step in run.train_on(network, on_device, run.steps):
         if step % every == 0 or step == run.steps:
-            scores = score(network, support.rows).double()
+            scores = score(network, support.rows).cpu().double()
             norm = (support.measure @ scores.square()).sqrt().item()
             rows.append([run.times[step], stats.statistic(scores, support.n_x).item(), norm])
     times, statistics, norms = torch.tensor(rows, dtype=torch.float64).T
@@ -49,7 +57,7 @@ def analyse(run: Run, batch_size: int = 2000) -> Findings:
         "rises_until_tau": bool((statistics[: rising + 1].diff() >= 0).all()),
     }
     curves = {"time": times, "population": statistics, "zero_time": zero_time, "norm": norms}
-    return Findings(values, {"curves": as_columns(curves)})
+    return Findings(values | budget.account(), {"curves": as_columns(curves)})
 
 
 def _population(run: Run, batch_size: int) -> tuple[Samples, Callable[[int], Batch]]:

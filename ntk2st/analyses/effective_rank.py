@@ -10,6 +10,7 @@ from ntk2st.findings import Findings
 from ntk2st.ntk import empirical_ntk
 from ntk2st.report.page import Panel
 from ntk2st.report.plots import GREY, canvas, curve, legend
+from ntk2st.theory.cost import Budget
 from ntk2st.theory.rank import effective_rank, fisher_spectrum, to_kcc
 
 # The most rows on which a Gram matrix is diagonalised.
@@ -25,7 +26,7 @@ def analyse(run: Run, rows: int = 1000, decades: int = 6) -> Findings:
         decades: How far below the largest eigenvalue the thresholds go, in powers of ten.
     """
     check_integer("decades", decades, 1, 12)
-    eigenvalues = initial_spectrum(run, rows)
+    eigenvalues = initial_spectrum(run, rows, budget := run.budget())
     largest, trace = eigenvalues[0].item(), eigenvalues.sum().item()
     thresholds = (largest * np.logspace(0, -decades, 10 * decades + 1)).tolist()
     values = {
@@ -41,12 +42,14 @@ def analyse(run: Run, rows: int = 1000, decades: int = 6) -> Findings:
         "rank": [effective_rank(eigenvalues, epsilon) for epsilon in thresholds],
         "bound": [trace / epsilon for epsilon in thresholds],
     }
-    return Findings(values, {"ranks": ranks})
+    return Findings(values | budget.account(), {"ranks": ranks})
 
 
-def initial_spectrum(run: Run, rows: int) -> Tensor:
+def initial_spectrum(run: Run, rows: int, budget: Budget) -> Tensor:
     """σ before training, on equally many training rows of both samples."""
     check_integer("rows", rows, 2, MAX_ROWS)
+    rows = len(run.train.head(rows))
+    rows = budget.fit("rows", rows, run.cost.kernel(rows, rows) / rows, least=2)
     eigenvalues = fisher_spectrum(empirical_ntk(run.initial(), run.train.head(rows).rows))
     if not eigenvalues.any():
         raise InputError("the network's gradient is zero on every row, so it has no spectrum")

@@ -33,17 +33,31 @@ from ntk2st.report.plots import (
 )
 from ntk2st.terminal import printable
 from ntk2st.theory.features import held_out_statistic, input_sensitivity, statistic_by_layer
-from ntk2st.theory.modes import affordable, current_modes, untrained_rows
+from ntk2st.theory.modes import (
+    CURRENT_LANDMARKS,
+    affordable,
+    balanced,
+    current_modes,
+    untrained_rows,
+)
 
 _NOISE = 2.5  # Standard errors, which one run in 160 exceeds when p = q.
 _LAZY = 0.5
 _ROWS = 6000  # For the layers, the inputs and the overlap of modes, which need no more.
+_PASSES = 10  # Over the rows, for the layers' path integral and the inputs.
 _LISTED_MODES, _SHOWN, _CARRYING = 100, 12, 5
 
 
 def analyse(run: Run) -> Findings:
     """Divide the statistic on rows not trained on between K_0 and the kernel's movement."""
-    held_out, time = run.held_out, run.times[-1]
+    held_out, time, cost, budget = run.held_out, run.times[-1], run.cost, run.budget()
+    rows = affordable(run.trained, untrained_rows(run.test, run.population))
+    most = budget.fit("held-out rows", len(held_out), cost.scores(1), least=16, share=0.3)
+    held_out = balanced(held_out, most) if most < len(held_out) else held_out
+    kernels = 4 * cost.kernel(len(rows), min(len(rows), CURRENT_LANDMARKS))
+    each = _PASSES * cost.step(1) + kernels / len(rows)
+    most = budget.fit("rows for the kernels", len(rows), each, least=8)
+    rows = rows.head(most)
     statistic, error = held_out_statistic(run.trained, held_out)
     forecast = run.forecast()
     zero_time = theory.zero_time_statistic(forecast.eigenvalues, forecast.energies, time).item()
@@ -65,10 +79,7 @@ def analyse(run: Run) -> Findings:
         values["detection_time"] = math.inf
 
     like = next(run.trained.parameters())
-    initial, rows = (
-        run.initial().to(like),
-        affordable(run.trained, untrained_rows(run.test, run.population)),
-    )
+    initial = run.initial().to(like.dtype).to(like.device)
     before, after = (current_modes(network, rows) for network in (initial, run.trained))
     lost, gained = (
         theory.zero_time_statistic(f.eigenvalues, f.energies, time) for f in (before, after)
@@ -90,7 +101,7 @@ def analyse(run: Run) -> Findings:
             values["row_shape"] = list(few.rows.shape[1:])
     if run.spectra:
         tables["spectrum"] = run.spectra
-    return Findings(values, tables)
+    return Findings(values | budget.account(), tables)
 
 
 def _modes(before: theory.Forecast, after: theory.Forecast, rows: Samples, time: float) -> Columns:

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 from torch import Tensor
 
-from ntk2st.analyses.kernel_limit import against_width, check_widths
+from ntk2st.analyses.kernel_limit import against_width, check_widths, cost_at
 from ntk2st.analyses.run import Run
 from ntk2st.errors import InputError, check_integer
 from ntk2st.findings import Columns, Findings
@@ -17,7 +17,7 @@ from ntk2st.ntk import empirical_ntk
 from ntk2st.report.page import Panel, table_of
 from ntk2st.report.plots import GREY, INK, curve, legend
 from ntk2st.theory import lazy
-from ntk2st.theory.constants import hessian_norm
+from ntk2st.theory.constants import HESSIAN_STEPS, hessian_norm
 from ntk2st.theory.rank import to_bm
 
 
@@ -41,7 +41,12 @@ def analyse(
     if math.isinf(hessian_norm(run.initial(), points[:1])):
         raise InputError("a kink such as ReLU makes the Hessian infinite; use a smooth activation")
 
-    measured = [_at_width(run, width, points, min(steps, run.steps)) for width in widths]
+    costs, budget = [cost_at(run, width) for width in widths], run.budget()
+    budget.hold(max(cost.step_bytes(run.batch) for cost in costs))
+    for cost in costs:
+        budget.spend(3 * HESSIAN_STEPS * cost.step(len(points)) + cost.scores(len(run.train)))
+    steps = budget.fit("steps", min(steps, run.steps), sum(cost.step(run.batch) for cost in costs))
+    measured = [_at_width(run, width, points, steps) for width in widths]
     norms = _columns(
         [
             {"width": width, **constants._asdict()}
@@ -59,7 +64,7 @@ def analyse(
         f"{name}_slope": lazy.scaling_exponent(widths, norms[name])
         for name in ("hessian", "gradient")
     }
-    return Findings(values, {"norms": norms, "lemmas": lemmas})
+    return Findings(values | budget.account(), {"norms": norms, "lemmas": lemmas})
 
 
 def _at_width(
@@ -69,7 +74,7 @@ def _at_width(
     deque(run.replay(moved, steps), maxlen=0)
     constants = lazy.smoothness(initial, moved, points)
     # The loss weighs the rows so that both samples count alike.
-    residuals = (score(initial, run.train.rows) - run.train.labels) * run.train.balance.sqrt()
+    residuals = (score(initial, run.train.rows).cpu() - run.train.labels) * run.train.balance.sqrt()
     time = to_bm(run.times[steps], "time")
     by_trace, by_gradient = lazy.rademacher_bounds(
         empirical_ntk(initial, points), constants.radius, run.seed.generator("rademacher")

@@ -17,6 +17,7 @@ from ntk2st.ntk import empirical_ntk
 from ntk2st.report.page import Panel
 from ntk2st.report.plots import BLUE, GREY, canvas, curve, legend
 from ntk2st.seeding import Seed
+from ntk2st.theory.cost import Cost
 from ntk2st.theory.lazy import scaling_exponent
 from ntk2st.theory.limit import average_kernel, softplus_limit, squared_kernel_distance
 
@@ -52,6 +53,10 @@ def analyse(
     check_integer("limit_width", limit_width, max(widths))
     check_integer("limit_draws", limit_draws, 1)
     points = run.train.head(rows).rows
+    budget, size = run.budget(), len(points)
+    budget.spend(limit_draws * cost_at(run, limit_width).kernel(size, size))
+    each = sum(cost_at(run, width).kernel(size, size) for width in widths)
+    draws = budget.fit("draws", draws, each, least=2)
     limit = average_kernel(redrawn(run, "limit", limit_draws, width=limit_width), points)
     values: dict[str, float | str] = {"limit": "average"}
     if _is_shallow_softplus(run.trained):
@@ -66,7 +71,8 @@ def analyse(
     means = [fmean(each) for each in distances]
     errors = [stdev(each) / draws**0.5 for each in distances]
     table: Columns = {"width": list(widths), "squared_distance": means, "standard_error": errors}
-    return Findings(values | {"slope": scaling_exponent(widths, means)}, {"widths": table})
+    values["slope"] = scaling_exponent(widths, means)
+    return Findings(values | budget.account(), {"widths": table})
 
 
 def check_widths(run: Run, widths: Sequence[int]) -> None:
@@ -79,6 +85,11 @@ def check_widths(run: Run, widths: Sequence[int]) -> None:
         raise InputError(f"widths must list two different widths or more, got {widths!r}")
     for width in widths:
         check_integer("each of widths", width, 2)
+
+
+def cost_at(run: Run, width: int) -> Cost:
+    """That of the run's network at another width."""
+    return Cost.of(run.initial(width=width), run.train.rows)
 
 
 def redrawn(run: Run, stream: str, count: int, **changes: object) -> Iterator[nn.Module]:

@@ -18,7 +18,10 @@ def analyse(run: Run) -> Findings:
     """Compare one full-batch step with the formula, at the run's first rate and around it."""
     if not isinstance(run.trained, LinearPair):
         raise InputError("the formula is for model=linear_pair")
-    train = run.train.with_rows(run.train.rows.flatten(1).double())
+    budget, rows = run.budget(), len(run.train)
+    budget.hold(run.cost.step_bytes(rows))
+    budget.spend(5 * (run.cost.step(rows) + run.cost.scores(rows)))
+    train = run.train.with_rows(run.train.rows.flatten(1).double().to(run.device))
     half = run.initial().get_parameter("plus.0.weight")
     first = next(filter(None, run.step_sizes.tolist()), run.protocol.learning_rate)
     rates = [first * factor for factor in (0.25, 0.5, 1.0, 1.5, 2.0)]
@@ -32,7 +35,10 @@ def analyse(run: Run) -> Findings:
     means = train.x.mean(0), train.y.mean(0)
     predicted = [theory.linear_one_step_statistic(half, *means, rate) for rate in rates]
     values = {"predicted": predicted[2], "measured": measured[2]}
-    return Findings(values, {"rates": {"lr": rates, "predicted": predicted, "measured": measured}})
+    return Findings(
+        values | budget.account(),
+        {"rates": {"lr": rates, "predicted": predicted, "measured": measured}},
+    )
 
 
 def panels(findings: Findings, metrics: pd.DataFrame) -> list[Panel]:

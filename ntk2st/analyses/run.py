@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from copy import deepcopy
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from itertools import groupby
 
 import numpy as np
@@ -20,17 +20,22 @@ from ntk2st.methods.protocol import Protocol
 from ntk2st.networks.scoring import as_input, is_plain, score
 from ntk2st.result import TwoSampleResult
 from ntk2st.seeding import Seed, kept_random_state
+from ntk2st.theory.cost import Budget, Cost
 from ntk2st.theory.modes import Forecast
 from ntk2st.training import Batch, Batches, batch_rows, fit
 from ntk2st.training.loop import is_plain_step
 
 # How much of a run is repeated merely to check it: steps, and rows times parameters in all.
 _MAX_STEPS, _MAX_WORK = 20_000, 2e10
+_CHECKED_NETWORKS, _CHECKED_STATISTICS = 3, 45  # The most that `Agreement` trains, and compares.
 
 
 @dataclass(frozen=True)
 class Run:
-    """A finished training run, on the CPU. An analysis must leave all of it as it is.
+    """A finished training run. An analysis must leave all of it as it is.
+
+    A user's analysis gets all of it on the CPU. For this package's, the networks are on the device
+    of ``trained``, where their work is done, while the rows and all results stay on the CPU.
 
     Attributes:
         protocol: How it was made.
@@ -50,6 +55,7 @@ class Run:
         spectra: The leading modes of the kernel at some steps, if a callback kept them.
         unaltered: Whether nothing but the protocol and the rates had a say in its training, so
             that no replay is needed to check that.
+        effort: Multiplies the cap on the cost of an analysis.
     """
 
     protocol: Protocol
@@ -67,6 +73,39 @@ class Run:
     same_arithmetic: bool = True
     spectra: Columns | None = None
     unaltered: bool = False
+    effort: float = 1.0
+
+    @cached_property
+    def device(self) -> torch.device:
+        """That of the float64 networks: the trained one's, or the CPU in place of MPS."""
+        device = next(self.trained.parameters()).device
+        return torch.device("cpu") if device.type == "mps" else device
+
+    @cached_property
+    def cost(self) -> Cost:
+        """What a row costs in this network."""
+        return Cost.of(self.trained, self.train.rows)
+
+    @cached_property
+    def batch(self) -> int:
+        """The rows in a full batch."""
+        return batch_rows(self.protocol.batch_size, self.train)
+
+    def budget(self) -> Budget:
+        """A new account, for one analysis."""
+        return Budget(self.device, self.effort)
+
+    def on_cpu(self) -> "Run":
+        """The same run with its networks there."""
+        if next(self.trained.parameters()).is_cpu:
+            return self
+
+        def forecast() -> Forecast:
+            made = self.forecast()
+            network = deepcopy(made.eigenfunctions.network).cpu().double()
+            return replace(made, eigenfunctions=replace(made.eigenfunctions, network=network))
+
+        return replace(self, trained=deepcopy(self.trained).cpu(), forecast=cache(forecast))
 
     @cached_property
     def step_sizes(self) -> Tensor:
@@ -131,8 +170,15 @@ class Run:
     def checked_steps(self) -> int:
         """How many steps `departure` checks by repeating them: all, unless the run is large."""
         size = sum(part.numel() for part in self.trained.parameters())
-        work = size * batch_rows(self.protocol.batch_size, self.train)
-        return min(self.steps, _MAX_STEPS, max(1, int(_MAX_WORK / work)))
+        most = min(_MAX_WORK / size / self.batch, self._checkable_steps / 2)
+        return min(self.steps, _MAX_STEPS, max(1, int(most)))
+
+    @cached_property
+    def _checkable_steps(self) -> int:
+        """The most that a check may repeat, on a budget of its own."""
+        step, limit = _CHECKED_NETWORKS * self.cost.step(self.batch), self.budget().limit
+        scores = self.cost.scores(len(self.train))
+        return int(max(limit / (step + scores), (limit - _CHECKED_STATISTICS * scores) / step))
 
     def train_on(
         self,
@@ -154,11 +200,11 @@ class Run:
 
     def initial(self, **changes: object) -> nn.Module:
         """A new float64 copy of the network before training, or of one with other settings."""
-        return self.protocol.network(self.train, self.seed, **changes).double()
+        return self.protocol.network(self.train, self.seed, **changes).double().to(self.device)
 
     def final(self) -> nn.Module:
         """A new float64 copy of the network after training."""
-        return deepcopy(self.trained).double()
+        return deepcopy(self.trained).to(self.device).double()
 
     def replay(self, network: nn.Module, steps: int) -> Iterator[int]:
         """Train ``network`` as the run did, yielding 0 and then the step after each update."""
@@ -186,7 +232,13 @@ class Run:
         """Why a replay of so many steps is not the run; empty if it is."""
         if self.clipped:
             return "a run with gradient clipping cannot be repeated"
-        return "" if self.unaltered else self._agreement.doubt(steps, self.checked_steps)
+        if self.unaltered:
+            return ""
+        try:
+            self.budget().hold(self.cost.step_bytes(self.batch))
+        except InputError as error:
+            return f"the run is too large to repeat: {error}"
+        return self._agreement.doubt(steps, self.checked_steps, self._checkable_steps)
 
     @cached_property
     def _agreement(self) -> Agreement:
@@ -215,5 +267,5 @@ class Run:
             module.training = made.training
         rows = as_input(network, self.train.head(64).rows)
         tested = score(network, rows)
-        with kept_random_state(), torch.no_grad():
+        with kept_random_state(self.device), torch.no_grad():
             return not torch.allclose(network(rows).flatten(), tested)

@@ -34,7 +34,8 @@ def analyse(
             since one that holds none has nothing to lose.
     """
     check_integer("modes", modes, 1, 20)
-    fit = regression(run, train_rows, reference_rows, steps, target, kernel_draws)
+    budget = run.budget()
+    fit = regression(run, train_rows, reference_rows, steps, target, kernel_draws, budget)
     damped = fit.damped
     start = damped.coefficients[0]
     chosen = start.abs().argsort(descending=True)[:modes].sort().values
@@ -58,7 +59,7 @@ def analyse(
         "target_bound": fit.target_bound,
         "horizon": damped.times[-1].item(),
     }
-    return Findings(values, {"modes": rates, "decay": decay})
+    return Findings(values | budget.account(), {"modes": rates, "decay": decay})
 
 
 def panels(findings: Findings, metrics: pd.DataFrame) -> list[Panel]:

@@ -7,7 +7,7 @@ import pandas as pd
 from torch import nn
 
 from ntk2st import stats, theory
-from ntk2st.analyses.kernel_limit import check_widths
+from ntk2st.analyses.kernel_limit import check_widths, cost_at
 from ntk2st.analyses.run import Run
 from ntk2st.errors import InputError
 from ntk2st.findings import Columns, Findings
@@ -28,10 +28,14 @@ def analyse(run: Run, widths: Sequence[int] = (64, 128, 256, 512, 1024, 2048, 40
     check_widths(run, widths)
     if run.protocol.frozen:
         raise InputError("a frozen kernel does not drift")
+    budget, n, m = run.budget(), len(run.train), min(len(run.test), _MAX_ROWS)
+    for cost in (cost_at(run, width) for width in widths):  # Twice, with the paired network.
+        budget.hold(cost.step_bytes(run.batch))
+        budget.spend(2 * (cost.kernel(n + m, n) + run.steps * cost.step(run.batch)))
     tables: dict[str, Columns] = {}
     for width in widths:
         with run.seed.global_stream("weights"):
-            paired = PairedMLP(run.train.rows.shape[1:], width).double()
+            paired = PairedMLP(run.train.rows.shape[1:], width).double().to(run.device)
         for name, network in [("own", run.initial(width=width)), ("paired", paired)]:
             for key, value in ({"width": width} | _compare(run, network)).items():
                 tables.setdefault(name, {}).setdefault(key, []).append(value)
@@ -43,7 +47,7 @@ def analyse(run: Run, widths: Sequence[int] = (64, 128, 256, 512, 1024, 2048, 40
     values |= {
         f"widest_{key}": own[key][np.argmax(widths)] for key in ("train_error", "test_error")
     }
-    return Findings(values, tables)
+    return Findings(values | budget.account(), tables)
 
 
 def _compare(run: Run, network: nn.Module) -> dict[str, float]:
@@ -56,8 +60,8 @@ def _compare(run: Run, network: nn.Module) -> dict[str, float]:
     for _ in run.replay(network, run.steps):
         pass
     ratios = (
-        stats.statistic(score(network, train.rows), train.n_x) / frozen.t_train,
-        stats.statistic(score(network, test.rows), test.n_x)
+        stats.statistic(score(network, train.rows).cpu(), train.n_x) / frozen.t_train,
+        stats.statistic(score(network, test.rows).cpu(), test.n_x)
         / stats.statistic(frozen.prediction, test.n_x),
     )
     return {

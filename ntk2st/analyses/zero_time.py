@@ -21,11 +21,12 @@ def analyse(run: Run, epsilon: float | None = None) -> Findings:
     epsilon, forecast = run.threshold(epsilon), run.forecast()
     eigenvalues, coefficients = forecast.eigenvalues, forecast.coefficients
     energies = theory.nonnegative_energies(forecast.energies)
-    functions, train, held_out = (
-        forecast.eigenfunctions,
-        run.train.at_most(_MAX_ROWS),
-        run.held_out.at_most(_MAX_ROWS),
-    )
+    functions, budget = forecast.eigenfunctions, run.budget()
+    wanted = min(_MAX_ROWS, max(len(run.train), len(run.held_out)))
+    # The rows serve for up to three projections and the outputs.
+    each = 3.5 * run.cost.kernel(wanted, len(functions.landmarks)) / wanted
+    most = budget.fit("rows", wanted, each, least=8)
+    train, held_out = run.train.at_most(most), run.held_out.at_most(most)
     plug_in = functions.project(train)
     spectrum = {
         "eigenvalue": eigenvalues,
@@ -55,7 +56,7 @@ def analyse(run: Run, epsilon: float | None = None) -> Findings:
 
     end = run.times[-1]
     times = torch.linspace(0, end, 201, dtype=torch.float64)
-    rows = run.test.at_most(500).rows
+    rows = run.test.at_most(min(most, 500)).rows
     outputs = theory.zero_time_output(eigenvalues, coefficients, functions(rows), end)
     tables = {
         "spectrum": spectrum,
@@ -65,7 +66,9 @@ def analyse(run: Run, epsilon: float | None = None) -> Findings:
         },
         "outputs": {"zero_time": outputs, "trained": score(run.trained, rows)},
     }
-    return Findings(values, {name: as_columns(table) for name, table in tables.items()})
+    return Findings(
+        values | budget.account(), {name: as_columns(table) for name, table in tables.items()}
+    )
 
 
 def as_columns(table: dict[str, torch.Tensor]) -> Columns:

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ntk2st.commands.cluster import accelerator
 from ntk2st.commands.config import Config, build, config_errors, factory
 from ntk2st.commands.memory import check_network
 from ntk2st.commands.progress import progress_bar
@@ -57,7 +58,7 @@ def leading_eigenvalues(network: nn.Module, rows: Tensor, top: int) -> np.ndarra
     """
     n, top = len(rows), min(top, len(rows))
     if n <= _MAX_DENSE_ROWS:
-        values = torch.linalg.eigvalsh(empirical_ntk(network, rows)).flip(0)[:top]
+        values = torch.linalg.eigvalsh(empirical_ntk(network, rows)).cpu().flip(0)[:top]
     else:
         lanczos_bytes = 8 * n * (4 * top + 50)
         operator = NTKOperator(network, rows, memory_budget=DEFAULT_BUDGET + lanczos_bytes)
@@ -77,12 +78,14 @@ def draw(config: Config, images: Images, run: int) -> tuple[nn.Module, Tensor]:
 def _complete(config: Config, folder: RunFolder, images: Images, spectra: list[np.ndarray]) -> None:
     """Add the missing runs to ``spectra``, saving after each, and then report."""
     tracker, runs = make_tracker(config), config["spectrum"]["runs"]
+    device = accelerator(config["trainer"] | {"precision": "64-true"})
     _check_model(config, images)
     with folder.claimed(config), tracker.running(folder.path, config):
         folder.report.unlink(missing_ok=True)
         with progress_bar(runs, "run", initial=len(spectra)) as bar:
             for run in range(len(spectra), runs):
                 network, rows = draw(config, images, run)
+                network = network.to(device)
                 spectra.append(leading_eigenvalues(network, rows, config["spectrum"]["top"]))
                 write_text(folder.path / FILE, as_csv(as_table(spectra)))
                 bar.update()

@@ -183,9 +183,10 @@ class TrainingJob:
         data, folder = self.data, self.folder
         self.tracker.summarise(summary_of(result))
         moving = [each for each in observers_of(self.trainer) if isinstance(each, MovingKernel)]
+        network = self.network.to(self.trainer.strategy.root_device)
         run = Run(
             *(self.protocol, data.seed, data.train, data.test, data.population),
-            *(self.network.cpu(), steps, result, folder.read_metrics(), cache(self._forecast)),
+            *(network, steps, result, folder.read_metrics(), cache(self._forecast)),
             spectra=next((each.spectra for each in moving), None),
             unaltered=self._is_unaltered(),
             clipped=bool(self.trainer.gradient_clip_val),
@@ -248,4 +249,5 @@ class TrainingJob:
         used = [each for each in observers_of(self.trainer) if isinstance(each, ZeroTimePrediction)]
         callback = used[0] if used else ZeroTimePrediction()
         initial = self.protocol.network(self.data.train, self.data.seed)
+        initial.to(self.trainer.strategy.root_device)
         return callback.forecast or callback.make_forecast(initial, self.data)

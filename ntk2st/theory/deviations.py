@@ -55,14 +55,15 @@ def regress(
     gradients = Gradients(network)  # With a copy, if the network was made in inference mode.
     given, network, parameters = network, gradients.network, gradients.parameters
     rows, records = as_input(network, train.rows), []
+    targets = train.targets.to(rows.device)
     for step in range(steps + 1):
-        residuals = one_per_row(network(rows.clone()), len(rows)) - train.targets
+        residuals = one_per_row(network(rows.clone()), len(rows)) - targets
         loss = residuals.square().mean() / 2
         check_stable(loss.item(), step)
         slopes = gradient(loss, parameters)
-        outside = score(network, reference.rows) - reference.targets
+        outside = score(network, reference.rows).cpu() - reference.targets.cpu()
         pull = derivative_along(network, reference.rows, slopes)
-        records.append((outside, residuals.detach(), pull))
+        records.append((outside, residuals.detach().cpu(), pull.cpu()))
         if step < steps:
             for part, slope in zip(parameters, slopes, strict=True):
                 part.detach().sub_(slope, alpha=step_size)
@@ -155,7 +156,7 @@ class DampedDeviations:
 def damped_deviations(trajectory: Trajectory, kernel: Tensor) -> DampedDeviations:
     """Compare a trajectory with the flow of K, given on the reference rows as ``(N, N)``."""
     size = len(kernel)
-    eigenvalues, vectors = torch.linalg.eigh(kernel / size)
+    eigenvalues, vectors = (each.cpu() for each in torch.linalg.eigh(kernel / size))
     # An eigenfunction is √N times a unit vector, and an inner product is a mean.
     eigenvalues, basis = eigenvalues.flip(0).clamp(min=0), vectors.flip(1) / math.sqrt(size)
     coefficients = trajectory.residuals @ basis
@@ -219,13 +220,13 @@ def sampling_deviation(
     coarseness = math.sqrt(4 * epsilon**2 + 2 * phi)
     on_cover = slope * radius * math.sqrt(log_covering / n)
     bound = on_cover + kernel.diagonal().max().item() * (curvature + coarseness)
-    exact = trajectory.residuals @ kernel / len(kernel)
+    exact = trajectory.residuals @ kernel.cpu() / len(kernel)
     return Bounded(_largest_norm(exact - _sampled(trajectory, cross)), bound)
 
 
 def _sampled(trajectory: Trajectory, cross: Tensor) -> Tensor:
     """T_n r_s on the reference rows."""
-    return trajectory.train_residuals @ cross.T / cross.shape[1]
+    return trajectory.train_residuals @ cross.cpu().T / cross.shape[1]
 
 
 def _largest_norm(functions: Tensor) -> float:

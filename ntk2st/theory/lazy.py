@@ -127,7 +127,7 @@ def rademacher_bounds(
     """
     n = len(gram)
     signs = torch.from_numpy(generator.choice([-1.0, 1.0], (draws, n)))
-    lengths = torch.linalg.vecdot(signs @ gram.double(), signs).clamp(min=0).sqrt()
+    lengths = torch.linalg.vecdot(signs @ gram.cpu().double(), signs).clamp(min=0).sqrt()
     average = 2 * radius * lengths.mean().item() / n
     return (
         Bounded(average, 2 * radius * gram.trace().sqrt().item() / n),

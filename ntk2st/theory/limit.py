@@ -77,4 +77,4 @@ def squared_kernel_distance(first: Tensor, second: Tensor) -> float:
     """
     check_integer("the number of rows", len(first), 2)
     apart = ~torch.eye(len(first), dtype=torch.bool)
-    return (first.double() - second.double())[apart].square().mean().item()
+    return (first.cpu().double() - second.cpu().double())[apart].square().mean().item()

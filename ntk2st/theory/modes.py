@@ -19,13 +19,15 @@ from ntk2st.networks.scoring import as_input, check_real
 from ntk2st.ntk import empirical_ntk
 from ntk2st.ntk.gradients import Gradients
 from ntk2st.ntk.nystrom import FLOAT32_CUT, FLOAT64_CUT, nystrom
+from ntk2st.theory.cost import Budget, Cost
 
 _MAX_ROWS = 32_768  # More would add time and hardly any precision.
+_MIN_ROWS = 16
 _CHUNK = 4096
 _LARGE, _LOST = 1e10, 1e-8  # Products worth saving, and the error then allowed, as a share of λ_1.
 # For a kernel that is measured again and again. On the paper's mixture, more of any moves T̄ by
 # under a tenth of the statistic.
-_CURRENT_ROWS, _CURRENT_LANDMARKS, _CURRENT_MODES = 20_000, 384, 300
+_CURRENT_ROWS, CURRENT_LANDMARKS, _CURRENT_MODES = 20_000, 384, 300
 _CURRENT_WORK = 3e9  # Products for its kernel, which a large network spends on fewer rows.
 
 
@@ -96,17 +98,37 @@ def forecast(
             no more rows than that, or a kernel of no higher rank, nothing is lost.
         modes: The most to keep. The trailing ones are noise, so never over a quarter of the rows.
         device: Where to compute the kernel.
-        dtype: In what precision. Float32 loses the modes under 10⁻⁷ of the largest.
+        dtype: In what precision; on MPS, which has no float64, always float32. That loses the
+            modes under 10⁻⁷ of the largest.
     """
     check_real(samples.rows, "samples.rows")
+    dtype = torch.float32 if torch.device(device).type == "mps" else dtype
     cut = FLOAT64_CUT if dtype == torch.float64 else FLOAT32_CUT
     network = deepcopy(network).cpu().to(dtype).to(device)
     return _modes(network, balanced(samples, _MAX_ROWS), landmarks, modes, cut)
 
 
+def capped_forecast(
+    network: nn.Module, samples: Samples, landmarks: int, modes: int
+) -> tuple[Forecast, str]:
+    """`forecast` on the network's device, within a `Budget`; and what was left out, if anything."""
+    device = as_input(network, samples.rows[:1]).device
+    cost, limit = Cost.of(network, samples.rows), Budget(device).limit
+    most = rows = min(_MAX_ROWS, 2 * min(samples.n_x, samples.n_y))
+    wanted = landmarks = min(landmarks, rows)
+    while cost.kernel(rows + landmarks, landmarks) > limit and rows > _MIN_ROWS:
+        rows = max(_MIN_ROWS, int(0.8 * rows))
+        landmarks = min(landmarks, rows // 2)
+    reduced = f"{rows:,} of {most:,} rows and {landmarks:,} of {wanted:,} landmarks"
+    if rows < most:
+        samples = balanced(samples, rows)
+    found = forecast(network, samples, landmarks=landmarks, modes=modes, device=device)
+    return found, reduced * (rows < most)
+
+
 def current_modes(network: nn.Module, samples: Samples) -> Forecast:
     """A quick `forecast` from the network as it is, with no copy, on `affordable` rows."""
-    return _modes(network, samples, _CURRENT_LANDMARKS, _CURRENT_MODES, FLOAT32_CUT)
+    return _modes(network, samples, CURRENT_LANDMARKS, _CURRENT_MODES, FLOAT32_CUT)
 
 
 def untrained_rows(test: Samples, population: Samples | None) -> Samples:
@@ -127,7 +149,7 @@ def affordable(network: nn.Module, samples: Samples) -> Samples:
         return balanced(samples, max(16, int(_CURRENT_WORK / work)))
     features = gradients(as_input(network, samples.rows[:2]))
     pairs = _CURRENT_WORK / (features.nbytes / 2 / features.dense.element_size())
-    rows = max(pairs / _CURRENT_LANDMARKS, min(pairs**0.5, _CURRENT_LANDMARKS), 16)
+    rows = max(pairs / CURRENT_LANDMARKS, min(pairs**0.5, CURRENT_LANDMARKS), 16)
     return balanced(samples, int(min(rows, _CURRENT_ROWS)))
 
 

@@ -51,7 +51,7 @@ def fisher_spectrum(gram: Tensor) -> Tensor:
     They estimate those of the kernel's operator on L²(ρ), whose non-zero ones are also those of
     the Fisher matrix M = E[∇f∇fᵀ]. Any that rounding alone could explain is set to 0.
     """
-    eigenvalues = torch.linalg.eigvalsh(gram.double() / len(gram)).flip(0)
+    eigenvalues = torch.linalg.eigvalsh(gram.double() / len(gram)).cpu().flip(0)
     rounding = len(gram) * torch.finfo(gram.dtype).eps * eigenvalues[0]
     return torch.where(eigenvalues > rounding, eigenvalues, 0.0)
 

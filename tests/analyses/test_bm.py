@@ -1,7 +1,7 @@
 """The analyses after Bowman and Montúfar, through their named experiments at a tiny size."""
 
 import math
-from dataclasses import fields
+from dataclasses import MISSING, fields
 from functools import partial
 from importlib import import_module
 
@@ -104,7 +104,7 @@ def untrained(model=fully_connected, optimizer=torch.optim.SGD, effect=0.5, know
     )
     train, test = source.draw(seed)
     given = {"protocol": protocol, "seed": seed, "train": train, "test": test, "steps": 1}
-    unused = dict.fromkeys(field.name for field in fields(Run))
+    unused = dict.fromkeys(field.name for field in fields(Run) if field.default is MISSING)
     return Run(**(unused | given | {"trained": protocol.network(train, seed)}))
 
 

@@ -15,6 +15,7 @@ from pytorch_lightning import Callback
 from ntk2st.cli import main
 from ntk2st.commands import requeue
 from ntk2st.errors import InputError, InterruptedRun
+from ntk2st.module import TwoSampleModule
 from tests.commands.test_resume import Signal
 from tests.helpers import ROOT, SMALL, metrics, result, warm_python
 
@@ -58,6 +59,15 @@ def test_a_backend_that_is_missing_is_not_taken_for_a_death(monkeypatch):
     monkeypatch.setattr("ntk2st.commands.lifeline.GRACE_SECONDS", 0.1)
     with pytest.raises(InputError, match=r"could not connect.*built in"), cluster.joined(config):
         pass
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_running_statistics_are_broadcast_only_while_they_change(training):
+    module = TwoSampleModule(torch.nn.BatchNorm1d(1).train(training))
+    wrapped = MagicMock(torch.nn.parallel.DistributedDataParallel, broadcast_buffers=True)
+    module.trainer = MagicMock(model=wrapped)
+    module.on_train_start()
+    assert wrapped.broadcast_buffers == training
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="has no such signals")

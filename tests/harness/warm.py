@@ -109,7 +109,9 @@ def become(request, files):
     os.chdir(request["folder"])
     os.environ.clear()
     os.environ.update(request["environment"])
-    sys.path[:0] = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    sys.path[:0] = added = [*filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
+    for startup in filter(Path.exists, (Path(each, "sitecustomize.py") for each in added)):
+        runpy.run_path(str(startup), run_name="sitecustomize")
     first, *rest = dropwhile({"-u", "-B"}.__contains__, request["arguments"])
     script = first not in ("-m", "-c")
     sys.path.insert(0, str(Path(first).resolve().parent if script else Path.cwd()))

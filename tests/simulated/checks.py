@@ -1,6 +1,6 @@
 """The product's calls on a device. Each check returns numbers, which should be the CPU's.
 
-As a program it runs them all, and the `rules`, and writes what came of each to a JSON file.
+As a program it runs those named, or all and the `rules`, and writes the outcomes to a JSON file.
 """
 
 import io
@@ -26,7 +26,8 @@ from ntk2st.cli import main
 from ntk2st.data import Mean
 from ntk2st.methods import MMD, Auto, Sequential, Spectral, Split
 from ntk2st.networks import PairedMLP
-from tests.simulated import rules
+from tests.harness.configs import remember_configs
+from tests.simulated import jobs, rules
 from tests.simulated.machine import counting
 
 SPLIT, SEQUENTIAL = partial(Split, steps=8), partial(Sequential, steps=4, blocks=3)
@@ -221,6 +222,7 @@ CHECKS = {
             the_command_explains_a_table,
             the_command_encodes_images,
             the_command_encodes_texts,
+            *jobs.JOBS,
         ]
     },
 }
@@ -238,6 +240,7 @@ def outcome(check, device):
 
 
 if __name__ == "__main__":
-    kind, path = sys.argv[1:]
-    found = {name: outcome(check, kind) for name, check in (RULES | CHECKS).items()}
+    kind, path, *names = sys.argv[1:]
+    remember_configs(pytest.MonkeyPatch())
+    found = {name: outcome((RULES | CHECKS)[name], kind) for name in names or RULES | CHECKS}
     Path(path).write_text(json.dumps(found), "utf-8")

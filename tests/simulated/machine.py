@@ -21,6 +21,7 @@ _MEMORY = 8 << 30
 _COLLECTIVES = (
     *("all_reduce", "all_gather", "all_gather_into_tensor", "all_to_all", "broadcast", "gather"),
     *("reduce", "reduce_scatter", "scatter", "send", "recv", "barrier"),
+    "_broadcast_coalesced",  # Of a network's buffers, by DDP.
 )
 _OF_OBJECTS = ("all_gather_object", "broadcast_object_list", "gather_object", "scatter_object_list")
 
@@ -40,15 +41,19 @@ def install(kind, counts=None):
         _at_exit(device, Path(counts))
 
 
+def totals():
+    """A copy of the `Device.counts` so far; empty without a simulation."""
+    return installed.counts.copy() if installed else Counter()
+
+
 @contextmanager
 def counting():
     """A counter that gets the block's `Device.counts` as it ends; empty without a simulation."""
-    counts, total = Counter(), installed.counts if installed else Counter()
-    before = total.copy()
+    counts, before = Counter(), totals()
     try:
         yield counts
     finally:
-        counts.update(total - before)
+        counts.update(totals() - before)
 
 
 def _in_every_thread(device):

@@ -1,4 +1,4 @@
-"""The methods, studies and command on a simulated CUDA and MPS device, and on a real GPU."""
+"""The methods, runs, studies and commands on a simulated CUDA and MPS device, and on a real GPU."""
 
 import json
 from functools import cache
@@ -6,18 +6,21 @@ from functools import cache
 import numpy as np
 import pytest
 
-from tests.helpers import python
+from tests.helpers import python, warm_python
 from tests.simulated import KINDS, environment, read_counts, rules
 from tests.simulated.checks import CHECKS, RULES
+
+pytestmark = pytest.mark.slow
+IN_FLOAT64 = ("every analysis", "a spectrum")
 
 
 @pytest.fixture(scope="module", params=KINDS)
 def outcomes(request, tmp_path_factory):
     """One process for each kind of device runs everything."""
     kind, path = request.param, tmp_path_factory.mktemp("simulated") / "outcomes.json"
-    done = python("-m", "tests.simulated", kind, "--", "-m", "tests.simulated.checks", kind, path)
+    done = warm_python("-m", "tests.simulated.checks", kind, path, env=environment(kind))
     assert done.returncode == 0, done.stderr
-    return json.loads(path.read_text("utf-8"))
+    return json.loads(path.read_text("utf-8")) | {"kind": kind}
 
 
 @cache
@@ -41,6 +44,8 @@ def test_results_are_the_cpus(outcomes):
 def test_most_of_the_arithmetic_is_the_devices(outcomes):
     for name in CHECKS.keys() - {"a network that is on the device"}:  # It asks for the CPU too.
         counts = outcomes[name]["counts"]
+        if name in IN_FLOAT64 and outcomes["kind"] == "mps":
+            continue
         assert counts["device_work"] > counts["host_work"], name
 
 

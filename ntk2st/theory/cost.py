@@ -1,0 +1,146 @@
+"""What work on a network will cost, known before it is tried."""
+
+import math
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from ntk2st.errors import InputError
+from ntk2st.networks.scoring import score
+from ntk2st.ntk.budget import DEFAULT_BUDGET
+
+# Multiply-adds in one piece of work. A CPU core does about 10¹⁰ a second in float64.
+_CPU_WORK, _GPU_WORK = 2e12, 5e13
+_MEMORY = 4e9  # Bytes for one batch, where the device does not tell what is free.
+_TRAFFIC = 8  # Writing a number and reading it again takes about as long as so many multiply-adds.
+_COPIES = 3  # Of a batch's activations and of the weights, at the peak of a step.
+
+
+@dataclass(frozen=True)
+class Cost:
+    """A network's sizes for one row. Its methods give multiply-adds, within a factor of a few.
+
+    Attributes:
+        forward: Multiply-adds of a score.
+        backward: Those of its gradient, beyond that.
+        activations: Numbers that the layers put out, of those that a gradient needs.
+        features: Numbers in its gradient, as the kernel stores it.
+        parameters: Those of the network.
+    """
+
+    forward: int
+    backward: int
+    activations: int
+    features: int
+    parameters: int
+
+    @classmethod
+    def of(cls, network: nn.Module, rows: Tensor) -> Self:
+        """Measured by scoring the first row."""
+        calls: list[tuple[nn.Module, int]] = []
+
+        def note(layer: nn.Module, _: Any, output: Any) -> None:
+            first = output[0] if isinstance(output, tuple) else output
+            calls.append((layer, first.numel() if isinstance(first, Tensor) else 0))
+
+        with ExitStack() as hooks:
+            for layer in network.modules():
+                if not any(layer.children()) or layer._parameters:
+                    hooks.enter_context(layer.register_forward_hook(note))
+            score(network, rows[:1])
+
+        parts = list(network.parameters())
+        forward = backward = activations = 0
+        features = sum(part.numel() for part in parts if part.requires_grad)
+        for layer, size in calls:
+            own = list(layer.parameters(recurse=False))
+            # Beside further layers, more than two axes mean a table of positions, which is added.
+            axes = (2,) if any(layer.children()) else range(2, 6)
+            work = size * (_TRAFFIC + sum(part[0].numel() for part in own if part.ndim in axes))
+            forward += work
+            if backward or any(part.requires_grad for part in own):  # A frozen trunk has none.
+                backward, activations = backward + 2 * work, activations + size
+            if type(layer) is nn.Linear and size == layer.out_features and own[0].requires_grad:
+                features -= layer.weight.numel() - sum(layer.weight.shape)  # It is factored.
+        size = sum(map(torch.numel, parts))
+        return cls(max(forward, size), backward, activations, max(features, 1), size)
+
+    def scores(self, rows: int) -> float:
+        return rows * self.forward
+
+    def step(self, rows: int) -> float:
+        """Of the gradient on a batch."""
+        return rows * (self.forward + self.backward)
+
+    def step_bytes(self, rows: int) -> float:
+        """The memory for that, in float64."""
+        return 8 * _COPIES * (rows * self.activations + self.parameters)
+
+    def kernel(self, rows: int, columns: int) -> float:
+        """Of a kernel matrix, whose columns are differentiated again for each band of its rows."""
+        bands = min(rows, math.ceil(4 * 8 * rows * self.features / DEFAULT_BUDGET))
+        return self.step(rows + bands * columns) + rows * columns * self.features
+
+
+@dataclass
+class Budget:
+    """The cap on one piece of work, and the account of it.
+
+    Attributes:
+        device: Where the work is done.
+        effort: Multiplies the caps on arithmetic and on memory.
+        spent: Multiply-adds so far.
+        reductions: What was made smaller to fit, in words.
+    """
+
+    device: torch.device
+    effort: float = 1.0
+    spent: float = 0.0
+    reductions: list[str] = field(default_factory=list)
+
+    @property
+    def limit(self) -> float:
+        return self.effort * (_CPU_WORK if self.device.type == "cpu" else _GPU_WORK)
+
+    @property
+    def left(self) -> float:
+        return self.limit - self.spent
+
+    def spend(self, work: float) -> None:
+        """Count this work, or refuse it."""
+        if work > self.left:
+            needed = self.spent + work
+            raise InputError(
+                f"it would take {needed:.1e} multiply-adds, and the cap on this device is "
+                f"{self.limit:.1e}{self._remedy(needed / self.limit)}"
+            )
+        self.spent += work
+
+    def hold(self, nbytes: float) -> None:
+        """Refuse work that needs too much memory at once."""
+        on_cuda = self.device.type == "cuda"
+        limit = self.effort * (torch.cuda.mem_get_info(self.device)[1] / 2 if on_cuda else _MEMORY)
+        if nbytes > limit:
+            raise InputError(
+                f"one batch would take {nbytes / 1e9:,.1f} GB, and the cap on this device is "
+                f"{limit / 1e9:,.1f} GB{self._remedy(nbytes / limit)}"
+            )
+
+    def fit(self, what: str, wanted: int, each: float, least: int = 1, share: float = 1.0) -> int:
+        """Pay for as many steps or rows as this ``share`` of what is left buys, at ``each``."""
+        count = max(min(least, wanted), int(min(wanted, share * self.left / max(each, 1))))
+        self.spend(count * each)
+        if count < wanted:
+            self.reductions.append(f"{count:,} of {wanted:,} {what}")
+        return count
+
+    def account(self) -> dict[str, Any]:
+        """For the values of an analysis."""
+        reduced = {"reduced": ", ".join(self.reductions)} if self.reductions else {}
+        return {"multiply_adds": float(self.spent), **reduced}
+
+    def _remedy(self, excess: float) -> str:
+        return f"; its option effort={math.ceil(self.effort * excess)} would allow it"
