@@ -31,7 +31,7 @@ def analyse(run: Run, widths: Sequence[int] = (64, 128, 256, 512, 1024, 2048, 40
     budget, n, m = run.budget(), len(run.train), min(len(run.test), _MAX_ROWS)
     for cost in (cost_at(run, width) for width in widths):  # Twice, with the paired network.
         budget.hold(cost.step_bytes(run.batch))
-        budget.spend(2 * (cost.kernel(n + m, n) + run.steps * cost.step(run.batch)))
+        budget.spend(2 * (cost.kernel(n + m, n) + n**3 + run.steps * cost.step(run.batch)))
     tables: dict[str, Columns] = {}
     for width in widths:
         with run.seed.global_stream("weights"):

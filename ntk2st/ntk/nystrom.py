@@ -12,11 +12,13 @@ MAX_LANDMARKS = 8192  # Their matrix and the solver's copy of it then take 1 GB.
 FLOAT32_CUT, FLOAT64_CUT = 1e-7, 1e-12
 
 
-def positive_eigenpairs(matrix: Tensor, cut: float = FLOAT64_CUT) -> tuple[Tensor, Tensor]:
+def positive_eigenpairs(
+    matrix: Tensor, cut: float = FLOAT64_CUT, solver: torch.device | str = "cpu"
+) -> tuple[Tensor, Tensor]:
     """The eigenpairs of a symmetric matrix above rounding, largest first, in float64 on the CPU."""
     if not matrix.isfinite().all():
         raise InputError("the network's kernel is NaN or infinite, so it has no modes")
-    values, vectors = torch.linalg.eigh(matrix.cpu().double())
+    values, vectors = (each.cpu() for each in torch.linalg.eigh(matrix.to(solver).double()))
     kept = values > cut * values[-1:].clamp(min=0)
     return values[kept].flip(0), vectors[:, kept].flip(1)
 

@@ -126,11 +126,12 @@ def weighted_spectrum(gram: Tensor, labels: Tensor) -> Spectrum:
         gram: The kernel on the sample, ``(n, n)``.
         labels: +1 for a row of P and −1 for a row of Q, in any order.
     """
+    solver = gram.device if isinstance(gram, Tensor) and gram.is_cuda else "cpu"
     gram, labels = as_float64(gram, "gram"), as_float64(labels, "labels")
     if set(labels.flatten().tolist()) != {1.0, -1.0} or gram.shape != (len(labels),) * 2:
         raise InputError("labels must hold both +1 and -1, one for each row of a square gram")
     root = torch.where(labels > 0, (labels > 0).sum(), (labels < 0).sum()).double().rsqrt()
-    eigenvalues, vectors = positive_eigenpairs(root[:, None] * gram * root)
+    eigenvalues, vectors = positive_eigenpairs(root[:, None] * gram * root, solver=solver)
     return Spectrum(eigenvalues, (root * labels) @ vectors, root[:, None] * vectors / eigenvalues)
 
 

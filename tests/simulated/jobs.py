@@ -16,16 +16,18 @@ from pytorch_lightning import Callback, Trainer
 from torch import nn
 from torch.utils.data import Dataset
 
-from ntk2st import load_network, theory
+from ntk2st import forecast_power, load_network, theory
 from ntk2st.callbacks import NTKDrift, TwoSampleStatistics, ZeroTimePrediction
 from ntk2st.cli import main
+from ntk2st.commands import spectrum, training_job
+from ntk2st.commands.analyse import analyse
 from ntk2st.commands.progress import quiet_lightning
 from ntk2st.data import Mean
 from ntk2st.findings import Findings
 from ntk2st.io.folder import RunFolder
 from ntk2st.module import TwoSampleData, TwoSampleModule
 from ntk2st.networks import PairedMLP
-from ntk2st.networks.scoring import score
+from ntk2st.networks.scoring import score, score_blind
 from ntk2st.networks.transfer import Head, Pretrained
 from ntk2st.seeding import Seed
 from tests.helpers import metrics, result
@@ -116,12 +118,19 @@ def on_two(device):
 
 
 def a_run_that_resumes_on_two_devices(device):
+    def tested(network, rows):
+        tested_on.append(_kind(network))
+        return score_blind(network, rows)
+
+    tested_on = []
     run = ("train", *RUN, f"+callbacks.frugal._target_={FRUGAL}")
     run += ("theory=[a_posteriori,zero_time]", "theory.a_posteriori.steps=2")
     with scratch() as folder:
         with patch.object(Frugal, "stop_at", 5):
             job(folder, device, *run, status=143)
-        said = job(folder, device, *run, "resume=true", on_two(device))
+        with patch.object(training_job, "score_blind", tested):
+            said = job(folder, device, *run, "resume=true", on_two(device))
+        assert tested_on == [device]
         assert ("this machine has 1 GPU" in said) == (device == "mps" or _gpus(device) == 1)
         stored = RunFolder(folder)
         assert stored.read_findings("a_posteriori").values["holds"]
@@ -151,14 +160,25 @@ def _outcome(folder):
     return [*curves, result(folder)["pvalue"], result(folder)["statistic"]]
 
 
+def _kind(network):
+    return next(network.parameters()).device.type
+
+
 def _gpus(device):
     return torch.cuda.device_count() if device == "cuda" else 0
 
 
 def every_analysis(device):
+    def one_by_one(analyses, *others):
+        for name, each in analyses.items():
+            with machine.counting() as counts:
+                analyse({name: each}, *others)
+            if counts and device == "cuda" and name != "own":
+                assert counts["device_work"] > counts["host_work"], (name, counts)
+
     options = (f"theory=[{','.join(ANALYSES)}]", *(f"theory.{each}" for each in SHORT))
     options += (f"+theory.own._target_={__name__}.of_a_user",)
-    with scratch() as folder:
+    with scratch() as folder, patch.object(training_job, "analyse", one_by_one):
         job(folder / "a", device, "train", "model=fc", *RUN, "batch_size=null", *options)
         job(folder / "b", device, "train", "model=linear_pair", *RUN, "theory=one_step")
         values = []
@@ -180,7 +200,11 @@ def a_spectrum(device):
     sizes = ("spectrum.runs=1", "spectrum.n_images=30", "spectrum.top=5", "model.width=64")
     with scratch() as folder:
         job(folder, device, "spectrum", "logger=none", "model=softplus", *sizes)
-        return pd.read_csv(folder / "spectrum.csv")["eigenvalue"].tolist()
+        dense = pd.read_csv(folder / "spectrum.csv")["eigenvalue"].tolist()
+    torch.manual_seed(0)
+    network = PairedMLP((3,), 8).double().to("cpu" if device == "mps" else device)
+    with patch.object(spectrum, "_MAX_DENSE_ROWS", 0):  # By Lanczos iteration.
+        return [*dense, *spectrum.leading_eigenvalues(network, torch.randn(30, 3).double(), 2)]
 
 
 def a_users_own_trainer(device):
@@ -191,6 +215,7 @@ def a_users_own_trainer(device):
     with quiet_lightning(), redirect_stdout(io.StringIO()):
         trainer = Trainer(accelerator=device, devices=1, max_epochs=1, callbacks=callbacks, **quiet)
         trainer.fit(TwoSampleModule(PairedMLP((3,), 32)), datamodule=data)
+    assert _kind(callbacks[2].forecast.eigenfunctions.network) == device
     return [value.item() for _, value in sorted(trainer.callback_metrics.items())]
 
 
@@ -201,7 +226,8 @@ def a_forecast_from_rows_on_the_device(device):
     for where, landmarks in [("cpu", 4), (device, 32)]:
         found = theory.forecast(network, rows, landmarks=landmarks, modes=3, device=where)
         values += [*found.eigenvalues.tolist(), *found.energies.tolist()]
-    return values
+    pilot = rows.x, rows.y + 0.3
+    return [*values, forecast_power(network, *pilot, landmarks=32, device=device).power(40, 1.0)]
 
 
 def a_wide_network_is_scored_at_once(device):
