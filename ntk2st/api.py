@@ -32,7 +32,9 @@ def two_sample_test(
     alternative: str = "greater",
     seed: int = 0,
     ignore: Iterable[str] = (),
+    only: Iterable[str] = (),
     group: str | None = None,
+    period: str | None = None,
     network: nn.Module | None = None,
     device: torch.device | str = "cpu",
 ) -> TwoSampleResult:
@@ -57,7 +59,9 @@ def two_sample_test(
             network's statistic. The other statistics are squares, and have no sign.
         seed: Fixes the split, the weights and the permutations. Choose it before you look.
         ignore: Columns to leave out, such as an ID.
+        only: If any, the columns to compare.
         group: A column whose value says which rows belong together, such as a patient.
+        period: ``"day"``, ``"week"`` or ``"month"``, if ``group`` holds dates that count by it.
         network: With ``method="spectral"``, short for ``Spectral(network=network)``.
         device: Where to compute.
 
@@ -83,7 +87,8 @@ def two_sample_test(
                 "To train yours, pass method=ntk2st.methods.Split(network=...)"
             )
         method = replace(method, network=network)
-    return compare(as_table(x, y, ignore, group), method, test, streams, device)
+    table = as_table(x, y, ignore, group, only=only, period=period)
+    return compare(table, method, test, streams, device)
 
 
 @isolated()

@@ -1,13 +1,15 @@
 """The ``ntk2st`` command. It imports nothing heavy before it knows what is asked."""
 
 import argparse
+import json
 import sys
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from ntk2st.errors import InputError, InterruptedRun, LostProcess, lack_of_memory
-from ntk2st.terminal import forgiving_streams, note, printable
+from ntk2st.terminal import forgiving_streams, note, printable, show
 
 _HYDRA_COMMANDS = {
     "train": "one tracked training run; takes Hydra overrides, -m for a sweep",
@@ -23,43 +25,55 @@ def main(argv: Sequence[str] | None = None) -> int:
     That is 0 when done, 2 for bad input and 128 + a signal. ``test`` adds 1 for samples that
     differ under ``--check``, and 3 for a crash. A closed pipe changes none of them.
     """
+    argv = list(sys.argv[1:] if argv is None else argv)
+    record: dict[str, Any] = {}
     with forgiving_streams():
-        return _status(list(sys.argv[1:] if argv is None else argv))
+        status = _status(argv, record)
+        if argv[:1] == ["test"] and "--json" in argv:
+            show(json.dumps(record, allow_nan=False))
+    return status
 
 
-def _status(argv: list[str]) -> int:
+def _status(argv: list[str], record: dict[str, Any]) -> int:
+    """The ``record`` gets what ``test --json`` prints: the answer, an error, or both."""
     testing = argv[:1] == ["test"]
+
+    def fail(message: str, status: int) -> int:
+        record["error"] = "\n".join(map(printable, message.split("\n")))
+        note(record["error"])
+        return status
+
     try:
         if testing:
-            return _test(argv[1:])
+            return _test(argv[1:], record)
         _dispatch(argv)
     except InputError as error:
         # Hydra's messages have several lines; in those of `test`, a break comes from a name.
-        return _fail(printable(str(error)) if testing else str(error), 2)
+        return fail(printable(str(error)) if testing else str(error), 2)
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-        return _fail(printable(cause), 2)
+        return fail(printable(cause), 2)
     except (InterruptedRun, LostProcess) as error:
-        return _fail(str(error), error.status)
+        return fail(str(error), error.status)
     except KeyboardInterrupt:
-        return _fail("interrupted", 130)
+        return fail("interrupted", 130)
     except Exception as error:
         if shortage := lack_of_memory(error):
-            return _fail(shortage, 2)
+            return fail(shortage, 2)
         if not testing:
             raise
-        return _fail(f"an unexpected error\n{traceback.format_exc().rstrip()}", _CRASHED)
+        return fail(f"an unexpected error\n{traceback.format_exc().rstrip()}", _CRASHED)
     return 0
 
 
-def _test(argv: list[str]) -> int:
+def _test(argv: list[str], record: dict[str, Any]) -> int:
     from ntk2st.commands.flags import parse
 
     options = parse(argv)
 
     from ntk2st.commands.compare import run
 
-    return run(options)
+    return run(options, record)
 
 
 def _dispatch(argv: list[str]) -> None:
@@ -106,8 +120,3 @@ def _parser() -> argparse.ArgumentParser:
     workspace = commands.add_parser("workspace", help="save a ready dashboard in a W&B project")
     workspace.add_argument("project", metavar="ENTITY/PROJECT")
     return parser
-
-
-def _fail(message: str, status: int) -> int:
-    note("\n".join(map(printable, message.split("\n"))))
-    return status

@@ -71,6 +71,22 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"cannot read {path} ({type(error).__name__}: {cause})") from None
 
 
+def walk(folder: Path) -> Iterator[str]:
+    """The paths from a folder to its files at any depth, in order, but for hidden ones."""
+    return _walk(folder, "", set())
+
+
+def _walk(folder: Path, prefix: str, seen: set[Path]) -> Iterator[str]:
+    # Data sets are often assembled from links, and a link may lead back to a parent.
+    if folder.resolve() in seen:
+        return
+    seen.add(folder.resolve())
+    for name in sorted(path.name for path in folder.iterdir()):
+        if not name.startswith("."):
+            path, below = folder / name, prefix + name
+            yield from _walk(path, below + os.sep, seen) if path.is_dir() else [below]
+
+
 def method_files() -> dict[str, Path]:
     """The file of each method in ``conf/method``, by its name."""
     folder = Path(str(files("ntk2st.conf") / "method"))

@@ -1,4 +1,5 @@
-# Two tables, or one that `by` splits. By default each sample is halved into training and test rows.
+# Two tables or folders of tables, or one that `by` splits.
+# By default each sample is halved into training and test rows.
 _target_: ntk2st.data.Files
 x: ???
 y: null
@@ -8,7 +9,9 @@ n_test: null
 # As the options of `ntk2st test`.
 by: null
 group: null  # n_train and n_test then count groups
+period: null
 ignore: []
+only: []
 decimal: null
 dates: null
 sheet: null

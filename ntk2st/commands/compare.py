@@ -1,8 +1,8 @@
 """Read, test, print."""
 
-import json
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
@@ -21,8 +21,11 @@ from ntk2st.seeding import Seed
 from ntk2st.terminal import printable, show
 
 
-def run(options: Options) -> int:
-    """Do what was asked, and return 1 if ``--check`` found a difference, or else 0."""
+def run(options: Options, record: dict[str, Any]) -> int:
+    """Do what was asked, and return 1 if ``--check`` found a difference, or else 0.
+
+    With ``--json`` the answer goes into ``record``, for the caller to print with any error.
+    """
     method, device = _method(options.method), as_device(options.device)
     with _status("Reading"):
         table, kind = _read(options)
@@ -30,17 +33,18 @@ def run(options: Options) -> int:
         test = PermutationTest(options.alpha, options.permutations)
         outcome = Outcome(table, compare(table, method, test, Seed(options.seed), device), kind)
     with _status("Measuring the difference"):
-        told = json.dumps(as_record(outcome), allow_nan=False) if options.json else as_text(outcome)
+        record |= as_record(outcome) if options.json else {}
+        told = "" if options.json else as_text(outcome)
     try:
         if options.report:
             with _status("Drawing the report"):
                 from ntk2st.report.comparison import write_page
 
                 write_page(outcome, options.report.resolve())
-            if not options.json:
-                told += f"\n\nReport: {printable(str(options.report))}"
+            told += f"\n\nReport: {printable(str(options.report))}"
     finally:  # A report that fails costs no verdict.
-        show(told)
+        if not options.json:
+            show(told)
     if options.check and not outcome.result.can_reject:
         raise InputError(f"--check could never fail. {outcome.result.warnings[0]}")
     return int(options.check and outcome.result.reject)
@@ -55,7 +59,7 @@ def _method(name: str) -> Method:
 
 
 def _read(options: Options) -> tuple[Table, Kind]:
-    if options.y and options.y.is_dir():
+    if options.y and options.has_images:
         from ntk2st.io.image_folders import read_images
 
         return read_images(options.x, options.y, options.encoder, options.device), "image"
@@ -67,7 +71,9 @@ def _read(options: Options) -> tuple[Table, Kind]:
     if options.y and not options.text:
         lines = read_lines(options.x, options.y, options.encoding)
         return embed_column(lines, TEXT, options.encoder, options.device), "text"
-    return embed_column(_read_table(options), options.text, options.encoder, options.device), "text"
+    table, beside = _read_table(options), bool(options.only)
+    table = embed_column(table, options.text, options.encoder, options.device, beside)
+    return table, "row" if table.features is None else "text"
 
 
 def _read_table(options: Options) -> Table:
@@ -76,7 +82,9 @@ def _read_table(options: Options) -> Table:
         options.y,
         by=options.by,
         ignore=options.ignore,
+        only=options.only,
         group=options.group,
+        period=options.period,
         text=options.text,
         decimal=options.decimal,
         dates=options.dates,

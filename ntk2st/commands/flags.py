@@ -6,16 +6,16 @@ import os
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import NoReturn
 
 from ntk2st.errors import InputError, check_between, check_integer
 from ntk2st.storage import method_files
-from ntk2st.terminal import printable
 
 METHOD_FILES = (".yaml", ".yml")
 MAX_PERMUTATIONS = 1_000_000
-_TABLE_OPTIONS = ("by", "group", "ignore", "decimal", "dates", "sheet")
+_TABLE_OPTIONS = ("by", "group", "period", "ignore", "only", "decimal", "dates", "sheet")
 _EPILOG = """\
 examples:
   ntk2st test last_month.csv this_month.xlsx --report report.html
@@ -37,7 +37,9 @@ class Options:
     y: Path | None
     by: str | None
     group: str | None
+    period: str | None
     ignore: list[str]
+    only: list[str]
     decimal: str | None
     dates: str | None
     sheet: str | None
@@ -52,6 +54,15 @@ class Options:
     json: bool
     report: Path | None
     check: bool
+
+    @cached_property
+    def has_images(self) -> bool:
+        """Whether the samples are folders, and neither is mainly one of tables."""
+        if self.y is None or not (self.x.is_dir() and self.y.is_dir()):
+            return False
+        from ntk2st.io.image_folders import holds_tables
+
+        return not (holds_tables(self.x) or holds_tables(self.y))
 
 
 def parse(argv: Sequence[str]) -> Options:
@@ -75,7 +86,7 @@ def parse(argv: Sequence[str]) -> Options:
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"ntk2st: {printable(message)}; see ntk2st test --help\n")
+        raise InputError(f"{message}; see ntk2st test --help")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -88,14 +99,17 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    kinds = "CSV, TSV, Excel, Parquet, JSON Lines or .npy"
-    add("x", metavar="X", type=Path, help=f"a table ({kinds}), or a folder of images")
+    kinds = "CSV, TSV, Excel, Parquet, Feather, JSON Lines or .npy"
+    add("x", metavar="X", type=Path, help=f"a table ({kinds}), or a folder of tables or images")
     add("y", metavar="Y", type=Path, nargs="?", help="the other sample; leave it out with --by")
 
     add = parser.add_argument_group("tables").add_argument
     add("--by", metavar="COLUMN", help="split the one table X by this column's two values")
     add("--group", metavar="COLUMN", help="rows that share its value belong together (a patient)")
+    periods = "dates in --group or --by count by this period"
+    add("--period", choices=("day", "week", "month"), metavar="day|week|month", help=periods)
     add("--ignore", metavar="COLUMN", action="append", default=[], help="leave out; repeatable")
+    add("--only", metavar="COLUMN", action="append", default=[], help="keep only; repeatable")
     add("--decimal", choices=(".", ","), metavar=".|,", help="the decimal mark, if ambiguous")
     add("--dates", choices=("dmy", "mdy"), metavar="dmy|mdy", help="day or month first")
     add("--sheet", metavar="NAME", help="the sheet of an Excel file")
@@ -152,11 +166,7 @@ def _enough(permutations: int | None, alpha: float) -> int:
 def _check_inputs(options: Options, inputs: list[Path]) -> None:
     for path in inputs:
         path.stat()
-    folders = [path.is_dir() for path in inputs]
-    if any(folders):
-        if folders != [True, True]:
-            folder = inputs[folders.index(True)]
-            raise InputError(f"{folder} is a folder; give two folders of images, or files alone")
+    if options.has_images:
         _refuse(options, (*_TABLE_OPTIONS, "text", "encoding"), "folders of images")
     elif options.y is None and options.by is None:
         if options.text and Path(options.text).is_file():
@@ -166,8 +176,12 @@ def _check_inputs(options: Options, inputs: list[Path]) -> None:
         raise InputError("--by splits one file in two; give it one file, or leave it out")
     elif options.text == "":
         _refuse(options, _TABLE_OPTIONS, "lines of text; for a table, give --text COLUMN")
+        if folders := list(filter(Path.is_dir, inputs)):
+            raise InputError(f"{folders[0]} is a folder; name its tables' column in --text COLUMN")
     elif options.text is None:
         _refuse(options, ("encoder",), "a table without --text")
+    if options.period and options.by is None and options.group is None:
+        raise InputError("--period needs a column of dates; name it in --group or --by")
 
 
 def _refuse(options: Options, names: Sequence[str], inputs: str) -> None:
@@ -180,7 +194,7 @@ def _check_report(report: Path, inputs: list[Path]) -> None:
     if report.exists():
         if not report.is_file():
             raise InputError(f"--report needs a file's name, and {report} is not a file")
-        # Whatever lies in a folder of images may be read, but for an earlier report.
+        # Whatever lies in a folder may be read, but for an earlier report.
         holders = [] if report.suffix.lower() == ".html" else report.absolute().parents
         if any(path.samefile(place) for path in inputs for place in (report, *holders)):
             raise InputError(f"--report would overwrite the input {report}; choose another name")

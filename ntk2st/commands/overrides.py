@@ -9,8 +9,8 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
 _PATH_KEYS = ("data.x", "data.y", "images.folder", "output_dir")
-_NAME_KEYS = ("data.by", "data.group", "data.ignore", "data.sheet")
-_LIST_KEYS = ("data.ignore",)
+_NAME_KEYS = ("data.by", "data.group", "data.ignore", "data.only", "data.sheet")
+_LIST_KEYS = ("data.ignore", "data.only")
 
 _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*" """.strip()
 _NAME = rf"{_QUOTED}|(?:\\.|[^,])+"

@@ -1,7 +1,7 @@
 """Check two in-memory samples at the door, and bring them into one form."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from typing import Any
 
 import numpy as np
@@ -15,15 +15,21 @@ from ntk2st.io.tables import Table, is_frame, join_frames
 from ntk2st.io.tables.limits import check_rows, check_size
 
 
-def as_table(x: Any, y: Any, ignore: Iterable[object] = (), group: object = None) -> Table:
-    """Copy two samples into a table.
+def as_table(
+    x: Any, y: Any, ignore: Iterable[object] = (), group: object = None, **choices: Any
+) -> Table:
+    """Copy two samples into a table. The keywords are those of `Choices`.
 
     A data frame, or anything else with named columns, may hold whatever a file may. Arrays, tensors
     and lists must hold finite numbers: a NaN there is more often a fault than a missing value.
     """
     x, y = (each if is_frame(each) else _as_rows(each, name) for each, name in ((x, "x"), (y, "y")))
-    if is_frame(x) or is_frame(y) or ignore not in ((), [], None) or group is not None:
-        return join_frames(x, y, ignore=ignore, group=group)
+    choices |= {"ignore": ignore, "group": group}
+    chosen = any(
+        not (isinstance(v, Sized) and not len(v)) for v in choices.values() if v is not None
+    )
+    if is_frame(x) or is_frame(y) or chosen:
+        return join_frames(x, y, **choices)
     if x.shape[1:] != y.shape[1:]:
         x_width, y_width = ("x".join(map(str, rows.shape[1:])) for rows in (x, y))
         raise InputError(

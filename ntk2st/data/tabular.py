@@ -87,7 +87,7 @@ class Tabular(Finite):
 
 @dataclass(frozen=True, kw_only=True)
 class Files(Tabular):
-    """Two tables, or one split ``by`` a column. With ``same``, random halves of the first sample.
+    """Two tables or folders, or one split ``by`` a column. With ``same``, halves of the first.
 
     The other options are those of ``ntk2st test``. With a ``group``, the sizes count groups.
     """
@@ -96,7 +96,9 @@ class Files(Tabular):
     y: str | None = None
     by: str | None = None
     group: str | None = None
+    period: str | None = None
     ignore: Sequence[str] = ()
+    only: Sequence[str] = ()
     decimal: str | None = None
     dates: str | None = None
     sheet: str | None = None
@@ -108,10 +110,13 @@ class Files(Tabular):
         y = self.x if self.same and self.by is None else self.y
         if self.x is None or (y is None) == (self.by is None):
             raise InputError("data=files needs data.x=FILE, and data.y=FILE or data.by=COLUMN")
-        given = {name: getattr(self, name) for name in ("by", "group", "decimal", "dates", "sheet")}
+        names = ("by", "group", "period", "decimal", "dates", "sheet")
+        given = {name: getattr(self, name) for name in names}
         options = {name: str(value) for name, value in given.items() if value is not None}
         y = y if y is None else str(y)
-        return read_table(str(self.x), y, ignore=self.ignore, encoding=self.encoding, **options)
+        return read_table(
+            str(self.x), y, ignore=self.ignore, only=self.only, encoding=self.encoding, **options
+        )
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,14 @@
 """Reasons to doubt a verdict that the data alone can show."""
 
+import re
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from ntk2st.explain.clusters import clustered_columns
 from ntk2st.io.tables.sample import counted, quote
 from ntk2st.io.tables.table import Table
 
@@ -13,6 +16,8 @@ _MIN_ROWS = 10  # In each sample; among fewer, any pattern may be chance.
 _SERIAL_ROWS = 2000
 _SERIAL_CORRELATION = 0.2
 _NAMED = 4
+# Three words, or a stretch of a script that has no spaces.
+_WORDS = re.compile(r"([^\W\d]\S*\s+){2}\S*[^\W\d]{2}|[\u0e00-\u0eff\u3040-\u9fff]{8}")
 _FEW_REPEATS = 0.05  # A smaller share of the rows is too few to judge by where they fall.
 _NEAR_COLUMNS = 32  # Rows of more columns seldom coincide.
 
@@ -26,16 +31,34 @@ def data_warnings(table: Table) -> list[str]:
         keys = flat.view(np.dtype((np.void, flat[0].nbytes))).ravel()
         return [*_repeats(table, np.unique(keys, return_inverse=True)[1], 0), *_lone_groups(table)]
 
-    faults: dict[str, list[str]] = {}
-    for name, values in table.frame.items():
-        if fault := _telltale(values, table.n_x):
+    frame, faults = _one_column_each(table), dict[str, list[str]]()
+    for name, values in frame.items():
+        if name not in table.vectors and (fault := _telltale(values, table.n_x)):
             faults.setdefault(fault, []).append(name)
     flagged = [name for names in faults.values() for name in names]
-    told = [f"{_columns(names)}: {fault}" for fault, names in faults.items()]
+    told = [
+        f"{_columns(names)}: {fault.format(quote(names[0]))}" for fault, names in faults.items()
+    ]
     bookkeeping = [*faults.get(_COUNTER, ()), *faults.get(_UNIQUE, ())]
-    if len(bookkeeping) < table.frame.shape[1]:
-        told += _repeats(table, *_row_keys(table.frame.drop(columns=bookkeeping)))
-    return [*told, *_serial(table, table.frame.drop(columns=flagged)), *_lone_groups(table)]
+    if len(bookkeeping) < frame.shape[1]:
+        keys, by_chance = _row_keys(rest := frame.drop(columns=bookkeeping))
+        told += _repeats(table, keys, 0 if list(rest) == list(table.vectors) else by_chance)
+    others = frame.drop(columns=flagged)
+    dependence = [*_days(table, others)] or _serial(table, others)
+    return [*told, *dependence, *_lone_groups(table)]
+
+
+def _one_column_each(table: Table) -> pd.DataFrame:
+    """The frame, with a random projection in the place of each embedding."""
+    if not table.vectors:
+        return table.frame
+    frame = table.frame.drop(columns=[part for parts in table.vectors.values() for part in parts])
+    for name, parts in table.vectors.items():
+        weights = np.random.default_rng(0).uniform(-1, 1, len(parts)) / len(parts)
+        # Term by term, since a product of matrices may round two equal rows differently.
+        terms = zip(weights, parts, strict=True)
+        frame[name] = sum(weight * table.frame[part].to_numpy() for weight, part in terms)
+    return frame
 
 
 _REMEDY = "leave it out with --ignore (ignore= in Python)."
@@ -46,6 +69,10 @@ _COUNTER = (
 _UNIQUE = (
     "nearly every row has a label of its own, as with an ID, and such labels cannot be compared; "
     f"{_REMEDY}"
+)
+_TEXT = (
+    "this looks like free text, of which only whole cells are compared. Compare what it says with "
+    f"--text {{}} (in Python, pass a column of its embeddings), or {_REMEDY}"
 )
 _APART = (
     "the samples have next to no values in common, which alone makes them differ. If that is as "
@@ -58,6 +85,8 @@ def _telltale(values: pd.Series, n_x: int) -> str | None:
     if min(map(len, sides)) < _MIN_ROWS:
         return None
     if isinstance(values.dtype, pd.CategoricalDtype):
+        if _is_free_text(values):
+            return _TEXT
         if all(side.nunique() > 0.9 * len(side) for side in sides):
             return _UNIQUE
         return _APART if sides[0].isin(sides[1].unique()).mean() < 0.02 else None
@@ -67,6 +96,15 @@ def _telltale(values: pd.Series, n_x: int) -> str | None:
     # Two periods may share their boundary, but two constants that are equal do not differ.
     apart = any(((a < b.min()).mean() + (b > a.max()).mean()) > 1.6 for a, b in [(x, y), (y, x)])
     return _APART if apart else None
+
+
+def _is_free_text(labels: pd.Series) -> bool:
+    """Many distinct cells, most of them of several words."""
+    distinct = labels.cat.categories
+    if len(distinct) < max(2 * _MIN_ROWS, min(0.2 * labels.count(), 1000)):
+        return False
+    some = distinct[:: 1 + len(distinct) // 500]
+    return 2 * sum(bool(_WORDS.search(cell[:200])) for cell in some) > len(some)
 
 
 def _counts_rows(values: np.ndarray) -> bool:
@@ -137,6 +175,31 @@ def _repeats(table: Table, keys: np.ndarray, by_chance: int) -> Iterator[str]:
             )
 
 
+def _days(table: Table, frame: pd.DataFrame) -> Iterator[str]:
+    """Name the first column of dates by whose days the rows of either sample cluster."""
+    if table.groups is not None:
+        return
+    dates = table.frame.select_dtypes("datetime")
+    days = {name: values.to_numpy().astype("M8[D]") for name, values in dates.items()} | table.days
+    frame, sides = (
+        frame.select_dtypes(exclude="datetime"),
+        (slice(table.n_x), slice(table.n_x, None)),
+    )
+    # If a period splits the table, it is taken already, and groups are days without it.
+    is_taken = table.split is not None and table.split.name in table.days
+    for name, each in islice(days.items(), _NAMED):
+        found = [column for rows in sides for column in clustered_columns(frame[rows], each[rows])]
+        if found:
+            flags = f"--group {quote(name)}{'' if is_taken else ' --period day'}"
+            yield (
+                f"{_columns(list(dict.fromkeys(found)))}: rows of one day in {quote(name)} "
+                "resemble each other, which makes the p-value too small unless rows fell into the "
+                f"samples at random. Ask whether those differ by more than days do with {flags} "
+                f"(group={'' if is_taken else ' and period='} in Python)."
+            )
+            return
+
+
 def _serial(table: Table, frame: pd.DataFrame) -> Iterator[str]:
     """The correlation of each group's first row with the next one's, on ranks."""
     found = pd.Series(False, index=frame.columns)
@@ -150,7 +213,13 @@ def _serial(table: Table, frame: pd.DataFrame) -> Iterator[str]:
         correlation = (ranks * ranks.shift()).sum() / ranks.pow(2).sum()
         chance = -ndtri(1e-4 / max(1, frame.shape[1])) / len(rows) ** 0.5
         found |= correlation > max(_SERIAL_CORRELATION, chance)
-    if found.any():
+    if found.any() and table.groups is not None:
+        yield (
+            f"{_columns(found.index[found].tolist())}: each group resembles the one before. That "
+            "is harmless if they were merely sorted. Among days or weeks it makes the p-value too "
+            "small; a longer --period (period= in Python) helps."
+        )
+    elif found.any():
         yield (
             f"{_columns(found.index[found].tolist())}: each row resembles the one before. That is "
             "harmless if the rows were merely sorted. In a time series or with repeated "

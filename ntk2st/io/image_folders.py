@@ -1,19 +1,21 @@
 """Two folders of images as one table."""
 
 import hashlib
-import os
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from ntk2st.errors import InputError
+from ntk2st.io import tables
 from ntk2st.io.encoders import ImageEncoder, encode_distinct, progress
 from ntk2st.io.pixels import DamagedImage, Header, read_header, read_pixels
 from ntk2st.io.tables.table import Table, label_frame
+from ntk2st.storage import walk
 
 MAX_IMAGES = 100_000
 SUFFIXES = {
@@ -21,6 +23,7 @@ SUFFIXES = {
     *(".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
 }
 _NAMED = 5
+_MANY = 100  # More images than these are no plots of the tables beside them.
 
 FILE = "file"
 MAX_SIDE = 32
@@ -73,6 +76,17 @@ def read_images(x: Path, y: Path, encoder: str | None = None, device: str = "cpu
         notes=tuple(notes),
         features=np.stack([found[path] for path in first + second]),
     )
+
+
+def holds_tables(folder: Path) -> bool:
+    """Whether a folder is one of tables with a few plots at most, and not of images with labels."""
+    images = count = 0
+    for name in map(str.lower, islice(walk(folder), MAX_IMAGES)):
+        images += name.endswith(tuple(SUFFIXES))
+        count += name.endswith(tables.SUFFIXES)
+        if images > _MANY:
+            return False
+    return count > (2 * images if images > 1 else 0)
 
 
 def check_apart(x: Path, y: Path) -> None:
@@ -168,7 +182,7 @@ def search(path: Path, limit: int) -> Folder:
         InputError: If there are more than ``limit`` images.
     """
     folder = Folder(path, [], [])
-    for name in _walk(path, "", set()):
+    for name in walk(path):
         file = path / name
         is_image = file.suffix.lower() in SUFFIXES and file.is_file()
         (folder.images if is_image else folder.others).append(name)
@@ -178,14 +192,3 @@ def search(path: Path, limit: int) -> Folder:
                 "compare a random part of them"
             )
     return folder
-
-
-def _walk(folder: Path, prefix: str, seen: set[Path]) -> Iterator[str]:
-    # Data sets are often assembled from links, and a link may lead back to a parent.
-    if folder.resolve() in seen:
-        return
-    seen.add(folder.resolve())
-    for name in sorted(path.name for path in folder.iterdir()):
-        if not name.startswith("."):
-            path, below = folder / name, prefix + name
-            yield from _walk(path, below + os.sep, seen) if path.is_dir() else [below]

@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from ntk2st.errors import InputError
 from ntk2st.io.encoders import TextEncoder, encode_distinct
@@ -14,6 +15,7 @@ from ntk2st.io.tables import Table, fold_label
 from ntk2st.io.tables.decoding import each_encoding, read_text
 from ntk2st.io.tables.sample import counted, listing
 from ntk2st.io.tables.table import label_frame
+from ntk2st.io.tables.vectors import coordinates
 from ntk2st.storage import reading
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -35,7 +37,7 @@ def read_lines(x: Path, y: Path, encoding: Sequence[str] = ()) -> Table:
 
 
 def embed_column(
-    table: Table, column: str, encoder: str | None = None, device: str = "cpu"
+    table: Table, column: str, encoder: str | None = None, device: str = "cpu", beside: bool = False
 ) -> Table:
     """Keep one column, and give the embeddings of its cells as the features.
 
@@ -46,6 +48,7 @@ def embed_column(
         column: The name of a column of text, in any letter case.
         encoder: A model of sentence-transformers, by name or folder.
         device: Where it runs.
+        beside: Whether to keep any other columns, and make this one a column of embeddings.
     """
     for name, count in zip(table.names, (table.n_x, table.n_y), strict=True):
         if count > MAX_TEXTS:
@@ -61,11 +64,22 @@ def embed_column(
     features = encode_distinct(model, texts, [(len(text), text) for text in texts])
 
     notes = list(table.notes)
-    if others := [name for name in table.frame if name != column]:
-        notes.append(f"Only the text in {listing([column])} was compared, not {listing(others)}.")
+    whole = {part: name for name, parts in table.vectors.items() for part in parts}
+    others = list(dict.fromkeys(whole.get(name, name) for name in table.frame if name != column))
+    if others and not beside:
+        notes.append(
+            f"Only the text in {listing([column])} was compared, not {listing(others)}. "
+            "Columns named with --only are compared beside it."
+        )
     if cut := sum(map(model.cuts, texts)):
         notes.append(f"The encoder read only the start of {counted(cut, 'long text')}.")
-    return replace(table, frame=table.frame[[column]], notes=tuple(notes), features=features)
+    table = replace(table, notes=tuple(notes))
+    if not (others and beside):
+        return replace(table, frame=table.frame[[column]], features=features, vectors={})
+    names = coordinates(column, features.shape[1])
+    vectors = pd.DataFrame(features.astype(float), columns=names)
+    frame = pd.concat([table.frame.drop(columns=column), vectors], axis=1)
+    return replace(table, frame=frame, vectors=table.vectors | {column: names})
 
 
 def _lines(path: Path, encoding: str | None, notes: list[str]) -> list[tuple[int, str]]:

@@ -33,6 +33,7 @@ def files(tmp_path, monkeypatch):
         )
         for rows, mean in ((60, 10), (50, 14))
     )
+    (tmp_path / "photos").mkdir()
     old.to_csv("old.csv", index=False)
     new.to_csv("new.csv", index=False)
     pd.concat([old.assign(month="april"), new.assign(month="may")]).to_csv("both.csv", index=False)
@@ -138,6 +139,13 @@ def test_a_report_that_fails_costs_no_verdict(monkeypatch, capsys):
     assert capsys.readouterr().out.startswith("The samples differ.")
 
 
+def test_an_error_after_the_verdict_joins_it_in_one_object(monkeypatch, capsys):
+    monkeypatch.setattr("ntk2st.report.comparison.write_page", lambda *_: os.stat("lost/r.html"))
+    assert main(["test", "old.csv", "new.csv", "--report=r.html", "--json"]) == 2
+    found = json.loads(capsys.readouterr().out)
+    assert found["reject"] and "lost/r.html" in found["error"]
+
+
 def test_a_crash_is_not_mistaken_for_a_difference(monkeypatch, capsys):
     monkeypatch.setattr(command, "compare", lambda *_: 1 / 0)
     assert main(["test", "old.csv", "new.csv", "--check"]) == 3
@@ -157,7 +165,11 @@ def test_a_small_alpha_gets_enough_permutations(alpha, permutations):
         ("old.csv lost.csv", "lost.csv: No such file"),
         ("old.csv \x1b[2J.csv", r"\x1b[2J.csv: No such file"),
         ("old.csv both.csv", "'month'"),
-        ("old.csv .", "is a folder"),
+        ("old.csv . --text", "is a folder"),
+        ("old.csv new.csv --period day", "name it in --group or --by"),
+        ("old.csv new.csv --period year", "invalid choice"),
+        ("old.csv new.csv --only prise", "--only names no column"),
+        ("old.csv new.csv --only price --ignore Price", "give it to only one"),
         ("old.csv new.csv --by month", "--by splits one file"),
         ("old.csv new.csv --ignore prise", "'price'"),
         ("old.csv new.csv --method best", "invalid choice"),
@@ -169,7 +181,7 @@ def test_a_small_alpha_gets_enough_permutations(alpha, permutations):
         ("old.csv new.csv --encoder some/model", "--encoder does not apply"),
         ("old.csv new.csv --text --group region", "--group does not apply"),
         ("--text old.csv new.csv", "put it after the files"),
-        (". . --ignore price", "--ignore does not apply"),
+        ("photos photos --ignore price", "--ignore does not apply"),
         ("old.csv new.csv --report new.csv", "would overwrite the input"),
         (". . --report new.csv", "would overwrite the input"),
         ("old.csv new.csv --report .", "is not a file"),
@@ -177,10 +189,7 @@ def test_a_small_alpha_gets_enough_permutations(alpha, permutations):
     ],
 )
 def test_bad_input_gets_one_line_and_status_2(arguments, message, capsys):
-    try:
-        status = main(["test", "--json", "--check", *arguments.split()])
-    except SystemExit as stop:
-        status = stop.code
+    status = main(["test", "--json", "--check", *arguments.split()])
     out, err = capsys.readouterr()
-    assert (status, out, err.count("\n")) == (2, "", 1)
-    assert err.startswith("ntk2st: ") and message in err
+    assert (status, err.count("\n")) == (2, 1)
+    assert err == f"ntk2st: {json.loads(out)['error']}\n" and message in err

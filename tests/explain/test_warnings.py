@@ -68,3 +68,37 @@ def test_groups_take_the_place_of_the_warnings_about_their_rows():
 def test_groups_that_cannot_be_compared_are_counted():
     (warning,) = warned(TABLE.assign(patient=np.r_[:200, np.arange(200) % 50]), group="patient")
     assert "Only the 50 groups in both" in warning and "x has 150 more" in warning
+
+
+@pytest.mark.parametrize("distinct", [400, 100])
+def test_free_text_is_sent_to_its_flag(distinct):
+    texts = [f"the parcel came {n % distinct} days {{late}}" for n in RNG.permutation(400)]
+    (warning,) = warned(TABLE.assign(review=texts))
+    assert "--text 'review'" in warning
+
+
+def test_an_embedding_is_one_column():
+    vectors = RNG.normal(size=(400, 30))
+    vectors[:, 0] = np.arange(400) // 200
+    assert warned(pd.DataFrame({"e": list(vectors)})) == []
+    (warning,) = warned(pd.DataFrame({"e": list(vectors[np.r_[:395, :5]])}))
+    assert warning.startswith("5 rows of y can be found in x")
+
+
+def days(effect, seed):
+    """Shuffled rows of 20 days for each sample."""
+    rng = np.random.default_rng(seed)
+    day = rng.integers(20, size=400) + 20 * (np.arange(400) // 200)
+    at = pd.Timestamp("2024-01-01") + pd.to_timedelta(day + rng.random(400), "D")
+    return TABLE.assign(at=at, b=TABLE.b + effect * rng.normal(size=40)[day])
+
+
+@pytest.mark.parametrize("ignore", [[], ["at"]])
+def test_rows_that_cluster_by_day_are_noticed_though_shuffled(ignore):
+    warning = warned(days(0.8, 0), ignore=ignore)[-1]
+    assert warning.startswith("Column 'b': rows of one day")
+    assert "--group 'at' --period day" in warning
+    assert warned(days(0.8, 0), group="at", period="day") == []
+    assert not any(
+        "one day" in each for n in range(5) for each in warned(days(0, n), ignore=ignore)
+    )

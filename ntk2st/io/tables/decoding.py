@@ -1,6 +1,7 @@
 """The text of a file, which may be compressed."""
 
 import gzip
+import io
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import charset_normalizer
 
 from ntk2st.errors import InputError
 from ntk2st.io.tables.limits import check_size
+from ntk2st.storage import reading
 
 _LONG = 100_000_000  # Bytes that are cheap to hold.
 _MOST_PACKED = 100  # Real tables shrink 3 to 30 times.
@@ -50,22 +52,34 @@ def read_text(path: Path, encoding: str | None, notes: list[str]) -> bytes:
 
 
 def _read_bytes(path: Path) -> bytes:
-    name, stored, zipped = str(path), path.stat().st_size, path.suffix.lower() == ".gz"
+    measure_texts(str(path), [path])
+    with _open(path) as file:
+        return file.read()
+
+
+def _open(path: Path) -> io.BufferedIOBase:
+    return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
+
+
+def measure_texts(name: str, paths: Sequence[Path]) -> None:
+    """Refuse text files that together are past a limit, without ever holding them."""
+    stored = sum(path.stat().st_size for path in paths)
     check_size(name, 0, 0, text=stored)
-    with gzip.open(path) if zipped else path.open("rb") as file:
-        # Measured first, so that a file past a limit is never held. A pipe can be read only once.
-        if stored > _LONG * (not zipped):
-            head, size, lines = (block := file.read(1 << 22)), 0, 0
+    # A pipe, whose size is 0, can be read only once.
+    if stored <= _LONG * all(path.suffix.lower() != ".gz" for path in paths):
+        return
+    size, rows = 0, -1000  # Titles are no rows.
+    for path in paths:
+        with reading(path), _open(path) as file:
+            head, rows = (block := file.read(1 << 22)), rows - 1
             width = max(map(head.count, b",;\t|")) // (head.count(b"\n") + 1)
             are_rows = not any(line.count(b'"') % 2 for line in head.split(b"\n", 1000)[:-1])
             while block:
-                size, lines = size + len(block), lines + block.count(b"\n")
-                check_size(name, (lines - 1000) * are_rows, width, text=size)  # Titles are no rows.
+                size, rows = size + len(block), rows + block.count(b"\n") * are_rows
+                check_size(name, rows, width, text=size)
                 if size > max(3 * _LONG, _MOST_PACKED * stored):
                     raise InputError(
                         f"{name} unpacks to over {_MOST_PACKED} times its size and {size:,} bytes; "
                         "if it is a table, unpack it first"
                     )
                 block = file.read(1 << 22)
-            file.seek(0)
-        return file.read()

@@ -22,6 +22,7 @@ from ntk2st.io.tables.sample import TEXT, Sample, blank, counted
 from ntk2st.io.tables.spellings import is_value, read_patterned
 
 _BLOCK = 100_000  # Cells split at a time, few enough to stay in the cache.
+_EMBEDDING = re.compile(r"\[(?:np\.float|[-+\d\s.,e()])*(?:\]|\Z)")  # Its commas part no cells.
 _ONE_COLUMN = "\x1f"  # A separator that no text contains.
 _SEPARATORS = "\t;|,"  # On a tie the rarer wins, since commas also stand in numbers and names.
 
@@ -29,7 +30,8 @@ _SEPARATORS = "\t;|,"  # On a tie the rarer wins, since commas also stand in num
 def read_delimited(name: str, data: bytes) -> Sample:
     """Read the table in a text file."""
     csv.field_size_limit(2**31 - 1)
-    separator = _sniff(list(map(bytes.decode, io.BytesIO(data).readlines(1 << 18))))
+    head = b"".join(io.BytesIO(data).readlines(1 << 18)).decode()
+    separator = _sniff(io.StringIO(_EMBEDDING.sub("[]", head)).readlines())
     rows = (Row(line, list(map(str.strip, cells))) for line, cells in _rows(name, data, separator))
     names, start, width, needed = find_outline(name, rows, notes := list[str]())
     if b'"' not in data:  # Each line is then a row, so the size is known at once.

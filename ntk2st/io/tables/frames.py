@@ -1,6 +1,6 @@
 """Samples held in memory: anything with named columns, and arrays beside them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence, Sized
 from typing import Any, cast
 
 import numpy as np
@@ -11,10 +11,20 @@ from ntk2st.errors import InputError
 from ntk2st.io.tables.kinds import Kind, subtract_offset, type_columns
 from ntk2st.io.tables.labels import fold_label, read_labels
 from ntk2st.io.tables.limits import check_size
-from ntk2st.io.tables.pooling import column_name, pool, positions
+from ntk2st.io.tables.matching import column_name, positions
+from ntk2st.io.tables.pooling import Choices, pool
 from ntk2st.io.tables.readings import Conventions
-from ntk2st.io.tables.sample import Part, Sample, counted, from_arrow, from_numpy, from_values
+from ntk2st.io.tables.sample import (
+    Part,
+    Sample,
+    counted,
+    from_arrow,
+    from_numpy,
+    from_values,
+    is_listed,
+)
 from ntk2st.io.tables.table import Table
+from ntk2st.io.tables.vectors import coordinates, read_vectors
 
 _PANDAS = pd.DataFrame | pd.Series
 
@@ -33,22 +43,29 @@ def _is_polars(data: object) -> bool:
     return any(kind.__module__.partition(".")[0] == "polars" for kind in type(data).__mro__)
 
 
-def join_frames(x: Any, y: Any, *, ignore: Iterable[object] = (), group: object = None) -> Table:
+def join_frames(x: Any, y: Any, **choices: Any) -> Table:
     """Match and type two data frames by the rules for files. Neither is changed.
 
     Each is anything that `is_frame`, or an array whose columns match by position. Every row stays,
-    and messages count them from 0. ``ignore`` and ``group`` name columns, as in `read_table`.
+    and messages count them from 0. The keywords are those of `Choices`.
     """
+    chosen = Choices(**choices)
+    chooses = chosen.named.keys() & {"ignore", "only"}
     samples = [from_memory("x", x), from_memory("y", y)]
     if all(is_frame(each) and hasattr(each, "to_frame") for each in (x, y)):
         samples[1].names = None  # Two series are compared whatever they are called.
-    elif not ignore and any(isinstance(each, pa.Table | pa.RecordBatch | list) for each in (x, y)):
+    elif not chooses and any(isinstance(each, pa.Table | pa.RecordBatch | list) for each in (x, y)):
         one, other = (sample.names or [] for sample in samples)
         named = positions(len(one)) not in (one, other) and len(one) == len(other)
         if named and {*map(fold_label, one)} != {*map(fold_label, other)}:
             samples[1].names = None
             samples[1].notes.append("The columns of x and y differ in name, and match by position.")
-    return pool(samples, ignore, {}, group=group)
+    return pool(samples, chosen, {})
+
+
+def split_frame(frame: Any, **choices: Any) -> Table:
+    """As `join_frames`, for one frame that the column ``by`` splits."""
+    return pool([from_memory("data", frame)], Choices(**choices), {})
 
 
 def type_rows(
@@ -63,6 +80,7 @@ def type_rows(
         offsets: The `Table.offsets` of the earlier table.
     """
     sample = from_memory("rows", frame)
+    _spread(sample, like)
     columns = dict(zip(like, _select(sample, list(like)), strict=True))
     kinds = {name: cast(Kind, kind) for name, kind in like.items() if kind in ("number", "date")}
     values = type_columns([[columns[n]] for n in kinds], Conventions({}, []), list(kinds.values()))
@@ -77,6 +95,18 @@ def type_rows(
     return pd.DataFrame({name: typed[name] for name in like}, index=pd.RangeIndex(len(sample)))
 
 
+def _spread(sample: Sample, wanted: Container[str]) -> None:
+    """Add the coordinates of the embeddings that are wanted as columns."""
+    for name, cells in list(zip(sample.names or [], sample.columns, strict=False)):
+        if sample.names and coordinates(name, 1)[0] in wanted:
+            vectors = read_vectors([Part(sample, name, cells)], [], certain=True)
+            assert vectors is not None
+            if coordinates(name, len(vectors))[-1] not in wanted:
+                raise InputError(f"the embeddings in column {name!r} of rows are too long")
+            sample.names += coordinates(name, len(vectors))
+            sample.columns += map(from_numpy, vectors)
+
+
 def _select(sample: Sample, wanted: list[str]) -> list[Part]:
     names = sample.names or positions(len(sample.columns))
     picked = set(wanted) <= set(names) and wanted != positions(len(wanted))
@@ -89,6 +119,8 @@ def _select(sample: Sample, wanted: list[str]) -> list[Part]:
     for name in wanted:
         if fold_label(name) not in folded:
             raise InputError(f"rows has no column {name!r}")
+        if is_listed(exact.get(name, folded[fold_label(name)])):
+            raise InputError(f"column {name!r} of rows holds lists, where it held single values")
     return [Part(sample, name, exact.get(name, folded[fold_label(name)])) for name in wanted]
 
 
@@ -139,6 +171,13 @@ def _as_frame(data: Any) -> pd.DataFrame:
 def _as_column(values: Any) -> Any:
     if isinstance(values, pd.Series | pd.api.extensions.ExtensionArray):
         return pd.Series(values).array
+    first = next(iter(values), None) if isinstance(values, Collection) else None
+    if (
+        isinstance(first, Sized)
+        and not isinstance(first, str | bytes)
+        and np.prod(np.shape(first)) > 1
+    ):
+        return pd.Series(list(values), dtype=object).array  # A list in each cell.
     if isinstance(values, np.ndarray) and not np.ma.isMaskedArray(values):
         return values.astype(str if values.dtype.kind == "S" else values.dtype.newbyteorder("="))
     return _as_frame(values).squeeze(axis=1).to_numpy()

@@ -122,14 +122,15 @@ def _other_spellings(x: Counter[str], y: Counter[str]) -> dict[str, str]:
     meanings = []
     for keys in (set(x), set(y)):
         flags = max(TRUTHS, key=lambda truths: len(keys & truths.keys()))
-        meanings.append({_meaning(f"{flags[k]:g}" if k in flags else k): k for k in sorted(keys)})
+        meanings.append({meaning(f"{flags[k]:g}" if k in flags else k): k for k in sorted(keys)})
         if len(meanings[-1]) < len(keys):
             return {}  # One sample has both, so they are different labels: 1.1 and 1.10.
     ours, theirs = meanings
     return {key: ours[value] for value, key in theirs.items() if ours.get(value, key) != key}
 
 
-def _meaning(key: str) -> object:
+def meaning(key: str) -> object:
+    """What a folded label spells: a number with its unit, its possible dates, or just itself."""
     *numbers, unit = read_number(key)
     if len(key) < 16 and not np.isnan(number := numbers[bool(np.isnan(numbers[0]))]):
         return number, unit

@@ -7,12 +7,31 @@ MAX_ROWS = 20_000_000
 MAX_COLUMNS = 20_000
 MAX_CELLS = 500_000_000
 MAX_TEXT_BYTES = 4 * 10**9  # After decompression.
+MAX_FILES = 10_000  # In a folder.
+MAX_COMPARISONS = 400  # A year of days.
+
+
+class NoRows(InputError):
+    """A file has a header at most, which is no fault in one of many."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} has no rows of data"
 
 
 def check_rows(name: str, count: int) -> None:
     """Refuse a sample that has no row to train on beside one to test."""
     if count < MIN_ROWS:
         raise InputError(f"{name} has too few rows: {count}, where a test needs {MIN_ROWS}")
+
+
+def check_comparisons(name: str, count: int) -> None:
+    """Refuse a column with no value beside the reference, or with too many."""
+    if not 1 <= count <= MAX_COMPARISONS:
+        remedy = "; keep fewer, or count dates by a longer --period" * bool(count)
+        cause = (
+            f"has {count:,} values beside the reference, where 1 to {MAX_COMPARISONS} are allowed"
+        )
+        raise InputError(f"{name} {cause}{remedy}")
 
 
 def check_size(name: str, rows: int, columns: int, cells: int | None = None, text: int = 0) -> None:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from ntk2st.errors import InputError
 from ntk2st.io.tables.labels import NO_VALUE, fold_label, tidy
-from ntk2st.io.tables.limits import check_size
+from ntk2st.io.tables.limits import NoRows, check_size
 from ntk2st.io.tables.sample import TEXT, Sample, as_text, blank, counted, is_usable, mask, quote
 from ntk2st.io.tables.spellings import is_value
 
@@ -53,7 +53,7 @@ def find_outline(
         check_size(name, 0, len(row.cells))
         head.append(row)
     if not head:
-        raise InputError(f"{name} has no rows of data")
+        raise NoRows(name)
     body = _Body(head)
     first = next((i for i, row in enumerate(head) if body.is_data(row)), len(head))
     header = _named_header(head[:first], body)
@@ -67,7 +67,7 @@ def find_outline(
     else:
         names, start, below = _commented_names(above, body), top.line, [top]
     if not below:
-        raise InputError(f"{name} has no rows of data")
+        raise NoRows(name)
 
     if start > top.line and not header:
         notes.append(f"{name}: read {quote(', '.join(top.cells))} as the column names.")
@@ -185,13 +185,8 @@ def trim_rows(sample: Sample, short: np.ndarray | None = None) -> None:
 def align(samples: Sequence[Sample]) -> None:
     """Settle from both files what each left open: its first row, and what is empty."""
     for one, other in zip(samples, reversed(samples), strict=True):
-        if one.names is None and one.separator is not None and other.names and len(one):
-            first = list(map(tidy, one.row(0)))
-            if sorted(map(fold_label, first)) == sorted(map(fold_label, other.names)):
-                one.names = first
-                one.drop_rows([0])
-            elif len(first) == 1 and _is_word(first[0]):
-                one.notes.append(f"{one.name}: read {quote(first[0])} as data, not as a name.")
+        if one.files is None:
+            adopt_header(one, other.names)
     spare = list(map(_spare_columns, samples))
     x, y = samples[0], samples[-1]
     # Columns that match by position must keep it, though one of them is empty in one file.
@@ -207,6 +202,17 @@ def align(samples: Sequence[Sample]) -> None:
         elif kept and sample.separator is not None and (count := blank(sample.columns[0]).sum()):
             rows = counted(int(count), "empty row")
             sample.notes.append(f"{sample.name} has one column, so {rows} counted as missing.")
+
+
+def adopt_header(sample: Sample, names: list[str] | None) -> None:
+    """Take a first row for the header after all, if another file has those ``names``."""
+    if sample.names is None and sample.separator is not None and names and len(sample):
+        first = list(map(tidy, sample.row(0)))
+        if sorted(map(fold_label, first)) == sorted(map(fold_label, names)):
+            sample.names = first
+            sample.drop_rows([0])
+        elif len(first) == 1 and _is_word(first[0]):
+            sample.notes.append(f"{sample.name}: read {quote(first[0])} as data, not as a name.")
 
 
 def _spare_columns(sample: Sample) -> set[int]:

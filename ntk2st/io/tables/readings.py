@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ntk2st.io.tables.labels import TRUTHS, is_wordy, without_missing
-from ntk2st.io.tables.sample import DATE, TEXT, ZONED, Part, Sample, mask, quote
+from ntk2st.io.tables.sample import DATE, TEXT, ZONED, Part, Sample, is_zoned, mask, quote
 from ntk2st.io.tables.spellings import GRAMMARS, MARKS, ORDERS, SPAN, read_date, read_number
 
 _HABIT = 10  # So many cells do not all fall on one side by chance.
@@ -67,7 +67,7 @@ def read_part(part: Part) -> Reading:
     values = (cells.cast(pa.float64(), safe=False) if is_number else cells).to_numpy(False)
     if values.dtype.kind == "m":
         return Reading(part, "number", {"": values / np.timedelta64(1, "s")}, units={SPAN: 0})
-    units = {"UTC" * (cells.type == ZONED): int(np.isnan(values).argmin())}
+    units = {"UTC" * is_zoned(cells): int(np.isnan(values).argmin())}
     return Reading(part, "number" if is_number else "date", {"": values}, units=units)
 
 

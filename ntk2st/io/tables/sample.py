@@ -1,7 +1,7 @@
 """One sample as it was stored, in the few Arrow types that every format is brought to.
 
-These are whole numbers, floats, durations, `DATE`, `ZONED` and `TEXT`. A column of lists or the
-like stays one, and is refused only if it is compared.
+These are whole numbers, floats, durations, `DATE`, the same with a zone, `TEXT`, and lists of
+floats. A column of other compound values stays one, and is refused only if it is compared.
 """
 
 import re
@@ -19,6 +19,7 @@ from ntk2st.errors import InputError
 
 TEXT, DATE, ZONED = pa.large_string(), pa.timestamp("us"), pa.timestamp("us", "UTC")
 
+_LISTS = pa.large_list(pa.float32()), pa.large_list(pa.float64())
 _COMPOUND = (list, tuple, set, dict, bytes, complex, np.ndarray)
 _LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 
@@ -59,6 +60,9 @@ class Sample:
     categorical: frozenset[str] = frozenset()  # The columns that a frame declares to be labels.
     notes: list[str] = field(default_factory=list)  # What was inferred or left out.
     features: np.ndarray | None = None  # The rows of an array of three or more dimensions.
+    is_sparse: bool = False  # Whether a column that is absent is merely missing, as in JSON Lines.
+    files: np.ndarray | None = None  # In a folder, each row's file.
+    faults: dict[str, str] = field(default_factory=dict)  # Why a column cannot be compared.
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -69,6 +73,7 @@ class Sample:
         for index, cells in enumerate(self.columns):
             self.columns[index] = cells.take(kept)
         self.lines = self.lines[kept]
+        self.files = None if self.files is None else self.files[kept]
 
     def keep_columns(self, kept: list[int]) -> None:
         """Keep the columns at some positions, in that order."""
@@ -81,7 +86,9 @@ class Sample:
 
     def where(self, row: int) -> str:
         """The place of a row."""
-        return f"{self.name}, {self.unit} {self.lines[row]}"
+        return (
+            f"{self.name if self.files is None else self.files[row]}, {self.unit} {self.lines[row]}"
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,8 +100,9 @@ class Part:
     cells: pa.Array
 
     def __post_init__(self) -> None:
-        if not is_usable(self.cells):
-            cause = "the cell holds a list or other compound value; give each part its own column"
+        if not (is_usable(self.cells) or is_listed(self.cells)):
+            cause = "the cell holds a list or other compound value that is no embedding"
+            cause += "; give each part its own column"
             raise self.error(int(mask(self.cells.is_valid()).argmax()), cause)
 
     def cell(self, row: int) -> str:
@@ -114,8 +122,18 @@ def _text(cells: pa.Array, row: int) -> str:
 
 def is_usable(cells: pa.Array) -> bool:
     """Whether each cell holds a single value."""
-    tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_duration
-    return cells.type in (TEXT, DATE, ZONED) or any(test(cells.type) for test in tests)
+    tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_duration, pa.types.is_timestamp
+    return cells.type == TEXT or any(test(cells.type) for test in tests)
+
+
+def is_listed(cells: pa.Array) -> bool:
+    """Whether each cell holds a list of numbers."""
+    return cells.type in _LISTS
+
+
+def is_zoned(cells: pa.Array) -> bool:
+    """Whether the cells are times with a zone."""
+    return bool(getattr(cells.type, "tz", None))
 
 
 def mask(flags: pa.Array) -> np.ndarray:
@@ -144,11 +162,19 @@ def from_arrow(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
     if types.is_floating(kind):
         return from_numpy(cells.to_numpy(zero_copy_only=False))
     if types.is_timestamp(kind) or types.is_date(kind):
-        return cells.cast(ZONED if getattr(kind, "tz", None) else DATE, safe=False)
+        return cells.cast(pa.timestamp("us", getattr(kind, "tz", None)), safe=False)
+    is_list = isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+    if is_list and _is_number(inner := kind.value_type):
+        return cells.cast(_LISTS[inner not in (pa.float16(), pa.float32())], safe=False)
     if not types.is_integer(kind) and not types.is_duration(kind):
         with suppress(pa.ArrowException):
             return cells.cast(TEXT)
     return cells
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_null
+    return any(test(kind) for test in tests)
 
 
 def from_numpy(values: np.ndarray) -> pa.Array:
@@ -161,12 +187,39 @@ def from_numpy(values: np.ndarray) -> pa.Array:
 def from_values(values: Sequence[object]) -> pa.Array:
     """Make a column of Python values. Unless all are numbers, they are read as text would be."""
     kinds = set(map(type, values)) - {type(None)}
+    if any(kind.__name__ == "Tensor" for kind in kinds):
+        return from_values([getattr(value, "tolist", lambda v=value: v)() for value in values])
     if any(issubclass(kind, _COMPOUND) for kind in kinds):
-        return pa.array([[] if isinstance(value, _COMPOUND) else None for value in values])
+        with suppress(pa.ArrowException, OverflowError, TypeError, ValueError):
+            if is_listed(lists := from_arrow(pa.array(values, from_pandas=True))):
+                return lists
+        return pa.array([[""] if isinstance(value, _COMPOUND) else None for value in values])
     if kinds <= {int, float} or kinds == {str}:
         with suppress(OverflowError, pa.ArrowInvalid):  # Digits that only text can hold.
             return from_arrow(pa.array(values))
     return pa.array([None if pd.isna(value) else spell(value) for value in values], TEXT)
+
+
+def join_cells(pieces: Sequence[pa.Array]) -> pa.Array:
+    """One column from stretches whose types may differ."""
+    filled = [each for each in pieces if each.null_count < len(each)] or pieces[:1]
+    kinds = {each.type for each in filled}
+    odd = [each.type for each in filled if not (is_usable(each) or is_listed(each))]
+    if odd or len(kinds) == 1:
+        kind = odd[0] if odd else filled[0].type
+        return pa.concat_arrays([e if e.type == kind else pa.nulls(len(e), kind) for e in pieces])
+    if kinds <= set(_LISTS):
+        kind = _LISTS[0]
+    elif all(map(_is_number, kinds)) and any(map(pa.types.is_floating, kinds)):
+        # Rounded as the coarsest file was, or its 0.1 would differ from another's.
+        kind = pa.float32() if pa.float32() in kinds else pa.float64()
+    elif all(getattr(each, "tz", None) for each in kinds):
+        kind = ZONED
+    else:
+        return pa.concat_arrays(list(map(as_text, pieces)))
+    return pa.concat_arrays(
+        [e.cast(kind, False) if e.type in kinds else pa.nulls(len(e), kind) for e in pieces]
+    )
 
 
 def spell(value: object) -> str:
@@ -180,10 +233,14 @@ def spell(value: object) -> str:
 
 
 def as_text(cells: pa.Array) -> pa.Array:
-    """A usable column as `TEXT`."""
+    """A column of single values or of lists of numbers as `TEXT`."""
     if cells.type == TEXT or pa.types.is_integer(cells.type):
         return cells.cast(TEXT)
+    if is_listed(cells):
+        opening, comma, closing, nothing = (pa.scalar(each, TEXT) for each in ("[", ",", "]", ""))
+        inside = pc.binary_join(cells.cast(pa.large_list(TEXT)), comma)
+        return pc.binary_join_element_wise(opening, inside, closing, nothing)
     if cells.type == pa.float32():
         cells = cells.cast(TEXT).cast(pa.float64())
-    coded = (cells.cast(DATE) if cells.type == ZONED else cells).dictionary_encode()
+    coded = (cells.cast(DATE) if is_zoned(cells) else cells).dictionary_encode()
     return pa.array(map(spell, coded.dictionary.to_pylist()), TEXT).take(coded.indices)

@@ -1,7 +1,8 @@
 """Two samples as one typed table: what every reader gives, and what the test takes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,10 @@ class Table:
         notes: What the reader inferred or left out, a sentence each.
         features: Pixels or embeddings ``(n, ...)``. If given, these are compared, and ``frame``
             only describes the rows.
+        files: For each row, its file, if a sample is a folder of tables.
+        days: Each row's day in each column of dates that is left out, unless rows have groups.
+        split: If a column split one table, each row's value, under the column's name. The first
+            sample has one value, and the second may have many.
         offsets: What was subtracted from each column of whole numbers too long for a float.
         vectors: For each of the user's columns of embeddings, the ``float64`` columns of ``frame``
             that hold its coordinates, such as ``image[0]``. They count as one column. A row with
@@ -35,12 +40,28 @@ class Table:
     lines: np.ndarray | None = None
     notes: tuple[str, ...] = ()
     features: np.ndarray | None = None
+    files: np.ndarray | None = None
+    days: dict[str, np.ndarray] = field(default_factory=dict)
+    split: pd.Series | None = None
     offsets: dict[str, int] = field(default_factory=dict)
     vectors: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def n_y(self) -> int:
         return len(self.frame) - self.n_x
+
+    def take(self, x: np.ndarray, y: np.ndarray, names: tuple[str, str]) -> Self:
+        """The table of two samples of these rows."""
+        rows = np.concatenate([x, y])
+        frame = self.frame.take(rows).reset_index(drop=True)
+        for name in frame.select_dtypes("category"):
+            frame[name] = frame[name].cat.remove_unused_categories()
+        by_row = {name: getattr(self, name) for name in ("groups", "lines", "features", "files")}
+        taken = {name: each[rows] for name, each in by_row.items() if each is not None}
+        if self.split is not None:
+            taken["split"] = self.split.take(rows).reset_index(drop=True)
+        days = {name: each[rows] for name, each in self.days.items()}
+        return replace(self, frame=frame, n_x=len(x), names=names, days=days, **taken)
 
 
 def label_frame(name: str, labels: Sequence[str]) -> pd.DataFrame:

@@ -82,7 +82,7 @@ def test_options_take_any_column_label_and_every_row_stays():
         (pd.DataFrame({"a": [1, np.inf]}), "y, row 1, column 'a': 'inf' is not a finite number"),
         (pd.DataFrame({"a": [1, 2], "b": 3}), r"only y has the column 'b'.*ignore=\['b'\]"),
         (pd.DataFrame({"a": [1j, 2]}), "y, row 0, column 'a': the cell holds a list or other"),
-        (pl.DataFrame({"a": [[1], [2]]}), "y, row 0, column 'a': the cell holds a list"),
+        (pl.DataFrame({"a": [[1], [2]]}), "x, row 0, column 'a': '1' is not a list"),
         (pd.DataFrame({"a": ["01/02/2024"] * 2}), "is not a date"),
         (pd.DataFrame({"a": []}), "y has too few rows: 0"),
         (pl.LazyFrame({"a": [1, 2]}), "collect it first"),

@@ -1,0 +1,121 @@
+"""Columns of embeddings: in each cell a list of numbers, or its text."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ntk2st.errors import InputError
+from ntk2st.io.tables.labels import without_missing
+from ntk2st.io.tables.limits import check_size
+from ntk2st.io.tables.sample import TEXT, Part, counted, is_listed, mask, quote
+
+_OPENING = r"^\s*\[\s*(np\.float|[-+]?\.?\d)"
+_NUMBERS = pa.large_list(pa.float64())
+_BLOCK = 2000  # Cells that are split at a time.
+_FEW = 20  # So many recurring cells such as [0, 10] are intervals.
+_LONG = 8  # From so many numbers in a cell, its text was hardly meant as a label.
+
+
+def coordinates(name: str, count: int) -> tuple[str, ...]:
+    """The names of an embedding's coordinates."""
+    return tuple(f"{name}[{index}]" for index in range(count))
+
+
+def read_vectors(
+    parts: Sequence[Part], notes: list[str], certain: bool = False
+) -> np.ndarray | None:
+    """The pooled embeddings ``(length, n)`` of a column, or None if it holds none.
+
+    Raises:
+        InputError: If stored lists, or cells that are ``certain`` to hold embeddings, are faulty.
+            Other text can still be compared as labels.
+    """
+    if certain or any(is_listed(part.cells) for part in parts):
+        return _pool(parts)
+    if any(p.cells.type != TEXT or p.name in p.sample.categorical for p in parts):
+        return None
+    if not any(b"[" in bytes(part.cells.buffers()[2] or b"") for part in parts):
+        return None
+    head = pa.concat_arrays([_head(part.cells) for part in parts])
+    if 2 * (opened := pc.match_substring_regex(head, _OPENING)).true_count <= len(head):
+        return None
+    try:
+        vectors = _pool(parts)
+    except InputError as error:
+        if max(cell.count(".") for cell in head.filter(opened).to_pylist()) >= _LONG:
+            notes.append(f"{error}. Until then it is compared as labels, hiding any shift.")
+        return None
+    if len(vectors) == 2:
+        distinct = np.unique(vectors[0] + 1j * vectors[1])
+        if len(distinct) <= min(_FEW, vectors.shape[1] / 2):
+            return None
+    return vectors
+
+
+def _head(text: pa.Array) -> pa.Array:
+    """The first cells that hold something."""
+    head = _filled(text[:20])
+    return head if len(head) else _filled(pc.unique(text))[:20]
+
+
+def _filled(text: pa.Array) -> pa.Array:
+    text = without_missing(text)
+    return text.filter(pc.not_equal(text, "[]"))
+
+
+def _pool(parts: Sequence[Part]) -> np.ndarray:
+    lists = list(map(_as_lists, parts))
+    lengths = [pc.list_value_length(each).fill_null(0).to_numpy() for each in lists]
+    length = int(np.bincount(np.concatenate(lengths), minlength=2)[1:].argmax()) + 1
+    for part, own in zip(parts, lengths, strict=True):
+        check_size(f"{part.sample.name}, in column {quote(part.name)},", len(own), length)
+        if (odd := (own > 0) & ((own != length) | (own == 1))).any():
+            row = int(odd.argmax())
+            needed = f"most have {length:,}" if length > 1 else "an embedding needs 2"
+            cause = f"the cell holds a list of {counted(int(own[row]), 'number')}, where {needed}"
+            raise part.error(row, f"{cause}; give all one length")
+
+    vectors = np.full((length, sum(map(len, lists))), np.nan)
+    sides = np.split(vectors, [len(lists[0])], axis=1)
+    for part, cells, own, side in zip(parts, lists, lengths, sides, strict=False):
+        side[:, own > 0] = cells.flatten().to_numpy(zero_copy_only=False).reshape(-1, length).T
+        if not (usable := np.isfinite(side).all(axis=0) | np.isnan(side).all(axis=0)).all():
+            cause = "the list has a missing or infinite number; correct or blank the cell"
+            raise part.error(int(usable.argmin()), cause)
+    if len({each.type.value_type == pa.float32() for each in lists}) > 1:
+        # Both are rounded as one was stored, or its 0.1 would differ from the other's.
+        with np.errstate(over="ignore"):
+            rounded = vectors.astype(np.float32)
+        np.copyto(vectors, rounded, where=np.isfinite(rounded))
+    return vectors
+
+
+def _as_lists(part: Part) -> pa.Array:
+    if is_listed(part.cells):
+        return part.cells
+    text, blocks = without_missing(part.cells), []
+    for start in range(0, len(text), _BLOCK):
+        if (block := _parse(text[start : start + _BLOCK])) is None:
+            row = next(i for i in range(start, len(text)) if _parse(text[i : i + 1]) is None)
+            cause = f"{part.cell(row)} is not a list of numbers, as others are; correct or blank it"
+            if "..." in text[row].as_py():
+                cause = "the list was cut short with '...' when it was saved; save it whole"
+            raise part.error(row, cause)
+        blocks.append(block)
+    return pa.concat_arrays(blocks)
+
+
+def _parse(text: pa.Array) -> pa.Array | None:
+    """Lists as JSON, Python and NumPy print them, or None if some cell is no such list."""
+    if pc.and_(pc.starts_with(text, "["), pc.ends_with(text, "]")).false_count:
+        return None
+    text = pc.replace_substring(pc.utf8_slice_codeunits(text, 1, -1), ",", " ")
+    if mask(pc.match_substring(text, "np.")).any():
+        text = pc.replace_substring_regex(text, r"np\.float\d+\(|\)", "")
+    text = pc.ascii_trim_whitespace(text)
+    with suppress(pa.ArrowInvalid):
+        return pc.ascii_split_whitespace(pc.if_else(pc.equal(text, ""), None, text)).cast(_NUMBERS)
+    return None
