@@ -140,7 +140,7 @@ def test_a_report_that_fails_costs_no_verdict(monkeypatch, capsys):
 
 
 def test_an_error_after_the_verdict_joins_it_in_one_object(monkeypatch, capsys):
-    monkeypatch.setattr("ntk2st.report.comparison.write_page", lambda *_: os.stat("lost/r.html"))
+    monkeypatch.setattr("ntk2st.report.comparison.write_page", lambda *_: os.scandir("lost/r.html"))
     assert main(["test", "old.csv", "new.csv", "--report=r.html", "--json"]) == 2
     found = json.loads(capsys.readouterr().out)
     assert found["reject"] and "lost/r.html" in found["error"]

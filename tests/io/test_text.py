@@ -85,9 +85,19 @@ def test_a_column_keeps_its_blanks_and_groups_and_names_what_is_left_out(letters
     assert table.features[:, :3].tolist() == [[1, 0, 0], [0, 0, 0], [0, 2, 0], [0, 0, 101]]
     assert (list(table.frame), len(set(table.groups))) == (["Review"], 3)
     assert table.notes[-2:] == (
-        "Only the text in 'Review' was compared, not 'stars'.",
+        "Only the text in 'Review' was compared, not 'stars'. "
+        "Columns named with --only are compared beside it.",
         "The encoder read only the start of 1 long text.",
     )
+
+
+def test_with_only_the_text_is_one_column_beside_the_others(letters):
+    columns = {"review": ["g", "w", "ww", "!"], "stars": [1, 2, 3, 5], "shop": list("ppqq")}
+    pd.DataFrame(columns).to_csv("all.csv", index=False)
+    table = read_table("all.csv", by="shop", text="review", only="stars")
+    table = embed_column(table, "review", beside=True)
+    assert table.features is None and list(table.frame) == ["stars", *table.vectors["review"]]
+    assert table.frame["review[1]"].tolist() == [0, 1, 2, 0]
 
 
 def test_a_missing_extra_gives_its_install_command(monkeypatch, capsys):
@@ -109,5 +119,6 @@ def test_the_command_takes_an_encoding_for_each_file(letters, capsys):
     flags = ["--encoding", "cp1250", "--encoding", "utf-8"]
     assert main(["test", "x.txt", "y.txt", "--text", *flags]) == 0
     assert "Łódź great value" in capsys.readouterr().out
-    assert main(["test", ".", ".", *flags]) == 2
+    Path("photos").mkdir()
+    assert main(["test", "photos", "photos", *flags]) == 2
     assert "--encoding does not apply to folders" in capsys.readouterr().err
