@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from ntk2st.errors import InputError
 from ntk2st.io.tables.kinds import type_columns
-from ntk2st.io.tables.labels import fold_label, meaning, read_labels, without_missing
+from ntk2st.io.tables.labels import fold_label, meaning, read_labels
 from ntk2st.io.tables.readings import Conventions, read_part
 from ntk2st.io.tables.sample import TEXT, Part, counted, is_zoned, listing, quote
 from ntk2st.io.tables.spellings import NO_DATE, read_date
@@ -30,6 +30,8 @@ def _read_days(parts: Sequence[Part], given: Given, notes: list[str]) -> np.ndar
 
     It is the day on the row's own clock, if all the rows of both samples are in one time zone.
     """
+    if not _opens_with_dates(parts):
+        return None
     (times,) = type_columns([parts], Conventions(given, notes))
     if times.dtype.kind != "M":
         return None
@@ -46,8 +48,7 @@ def _read_days(parts: Sequence[Part], given: Given, notes: list[str]) -> np.ndar
 
 def written_days(parts: Sequence[Part], given: Given) -> np.ndarray | None:
     """As `_read_days`, but quick and rough, for a column that is left out and may be faulty."""
-    heads = [replace(part, cells=without_missing(part.cells[:100])) for part in parts]
-    if not any(read_part(head).kind == "date" for head in heads):
+    if not _opens_with_dates(parts):
         return None
     dates = [
         replace(p, cells=pc.replace_substring_regex(p.cells, _CLOCK, ""))
@@ -60,6 +61,10 @@ def written_days(parts: Sequence[Part], given: Given) -> np.ndarray | None:
         if times.dtype.kind == "M":
             return np.asarray(times).astype("M8[D]")
     return None
+
+
+def _opens_with_dates(parts: Sequence[Part]) -> bool:
+    return any(read_part(replace(part, cells=part.cells[:1000])).kind == "date" for part in parts)
 
 
 def _own_clock(part: Part) -> Part:
@@ -84,11 +89,10 @@ def read_periods(
             _check_filled(parts, np.isnat(found), "date")
             days[role] = found
     if not days:
-        part = next(iter(keys.values()))[0]
-        raise InputError(
-            f"{'--' * part.sample.is_file}period needs dates, but column {quote(part.name)} has "
-            f"cells such as {part.cell(0)}; write them as 2024-01-31"
-        )
+        firsts = [parts[0] for parts in keys.values()]
+        held = " and ".join(f"column {quote(p.name)} has cells like {p.cell(0)}" for p in firsts)
+        flag = "--" * firsts[0].sample.is_file
+        raise InputError(f"{flag}period needs dates such as 2024-01-31, but {held}")
     starts = {role: _start(each, period) for role, each in days.items()}
     if len(starts) == 2 and np.array_equal(*starts.values()):
         starts["group"] = days["group"]

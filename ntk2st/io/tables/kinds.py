@@ -123,6 +123,7 @@ def _numeric_labels(column: list[Reading]) -> list[str]:
     """A warning if many labels look more like amounts or dates than like codes."""
     for part in (reading.part for reading in column if len(reading.words)):
         alike = pc.match_substring_regex(cells := pc.unique(as_text(part.cells[:5000])), _NUMERIC)
+        alike = pc.and_not(alike, pc.starts_with(cells, "["))  # Lists get their own warning.
         if alike.true_count > max(0.8 * len(cells), _FEW):
             form = f"If cells like {quote(cells.filter(alike)[0].as_py())} are amounts or dates"
             hidden = f"Column {quote(part.name)} is compared as labels, hiding any shift"
