@@ -1,7 +1,7 @@
 """`empirical_ntk` against the Jacobian contraction of PyTorch's NTK tutorial, in paired rounds.
 
 With --backbone, against a plain autograd loop on a pretrained network. That needs Linux, the extra
-`pretrained`, and 4 GB for the loop.
+`pretrained`, and 7 GB for the loops.
 """
 
 import argparse
@@ -94,8 +94,12 @@ def lanczos() -> None:
     print(f"top {len(values)} eigenvalues at {len(train):,} rows: {elapsed:.1f} s, {peak:.2f} GB")
 
 
-def autograd_loop(network: nn.Module, rows: torch.Tensor, out: torch.Tensor) -> torch.Tensor:
-    """A backward pass for each row. Its Jacobian goes into memory that is there already."""
+def autograd_loop(
+    network: nn.Module, rows: torch.Tensor, out: torch.Tensor | None = None
+) -> torch.Tensor:
+    """A backward pass for each row. A tougher peer is given the memory for its Jacobian."""
+    if out is None:
+        out = torch.empty(len(rows), sum(map(torch.numel, network.parameters())))
     for row, place in zip(rows.split(1), out, strict=True):
         parts = torch.autograd.grad(network(row), [*network.parameters()], materialize_grads=True)
         torch.cat([part.flatten() for part in parts], out=place)
@@ -118,6 +122,7 @@ def backbone(name: str) -> None:
     rounds = [
         (
             seconds(empirical_ntk, network, rows, repeats=1),
+            seconds(autograd_loop, network, rows, repeats=1),
             seconds(autograd_loop, network, rows, out, repeats=1),
         )
         for _ in range(3)
@@ -125,10 +130,12 @@ def backbone(name: str) -> None:
     # Summed in float32, the millions of products would round more than either method does.
     expected = sum(block.double() @ block.double().T for block in out.split(1 << 16, dim=1))
     error = (kernel - expected).norm() / expected.norm()
-    ours, loop = map(statistics.median, zip(*rounds, strict=True))
+    ours = statistics.median(times[0] for times in rounds)
+    ratios = [statistics.median(times[peer] / times[0] for times in rounds) for peer in (1, 2)]
     print(
-        f"{name}: {ours:.2f} s ({first:.2f} s at first), {loop / ours:.1f}x the loop's {loop:.1f} s"
-        f", peak {peak / 1e6:.0f} MB of {DEFAULT_BUDGET / 1e6:.0f}, relative difference {error:.0e}"
+        f"{name}: {ours:.2f} s ({first:.2f} s at first), {ratios[0]:.1f}x the loop, "
+        f"{ratios[1]:.1f}x the loop that is given its memory; peak {peak / 1e6:.0f} MB of "
+        f"{DEFAULT_BUDGET / 1e6:.0f}; relative difference {error:.0e}"
     )
     assert peak < DEFAULT_BUDGET
     assert error < 1e-4

@@ -1,5 +1,6 @@
 """The gradients of a network on some rows, in a form cheaper than the Jacobian."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from torch import Tensor
 from ntk2st.networks.fused import inner_products
 
 _BLOCK = 1 << 20  # Numbers in a temporary product: it then stays in the cache.
+_BAND = 64  # Vectors on the short side of a product that still runs at full speed.
 _WRITING = 3  # A multiplication that writes a gradient out costs about this many of the others.
 
 
@@ -39,14 +41,20 @@ class Outer(NamedTuple):
     def _add_ghost(self, other: "Outer", kernel: Tensor) -> None:
         """Σ_st (a_is·a_jt)(g_is·g_jt), as in ghost clipping (Li, Tramèr et al., 2022)."""
         s, (m, t) = self.inputs.shape[1], other.inputs.shape[:2]
-        size = max(1, _BLOCK // (s * m * t))
+        size, symmetric = max(1, _BLOCK // (s * m * t)), other is self
+        if symmetric:  # Narrow bands leave out most of what is under the diagonal.
+            size = min(size, math.ceil(_BAND / s))
         for start in range(0, len(kernel), size):
+            stop, left = start + size, start if symmetric else 0
             inputs, gradients = (
-                inner_products(own[start : start + size].flatten(0, 1), theirs.flatten(0, 1))
+                inner_products(theirs[left:].flatten(0, 1), own[start:stop].flatten(0, 1))
                 for own, theirs in zip(self, other, strict=True)
             )
-            summed = inputs.mul_(gradients).view(-1, s, m * t).sum(1)
-            kernel[start : start + size] += summed.view(-1, m, t).sum(2)
+            summed = inputs.mul_(gradients).view(m - left, t, -1).sum(1)
+            tile = summed.view(m - left, -1, s).sum(2)
+            kernel[start:stop, left:] += tile.T
+            if symmetric:
+                kernel[stop:, start:stop] += tile[size:]
 
     def _add_multiplied_out(self, other: "Outer", kernel: Tensor) -> None:
         """From the gradients themselves, for a few output units at a time."""
@@ -131,6 +139,12 @@ class Features:
         sizes = [parameters[number].numel() for number in self.layout.dense]
         blocks = dict(zip(self.layout.dense, self.dense.split(sizes, dim=1), strict=False))
         return [blocks[number] for number in numbers if number in blocks]
+
+    def gradient(self, row: int, number: int, parameters: Sequence[Tensor]) -> Tensor:
+        """One row's gradient in the parameter of this number, flat."""
+        own = self.only([number], parameters)
+        products = [(gradients[row].T @ inputs[row]).flatten() for inputs, gradients in own.outers]
+        return torch.cat([*products, own.dense[row]])
 
     def only(self, numbers: Sequence[int], parameters: Sequence[Tensor]) -> "Features":
         """The gradients in the parameters of these numbers, to be used for `gram`."""

@@ -20,6 +20,7 @@ from ntk2st.ntk.jacobian import gradient, row_by_row, vectorised
 
 _LARGE = 1 << 22  # Weights, frozen ones too, from which a whole gradient is too dear to check with.
 _SOME_WEIGHTS = 1 << 16
+_ROUNDING = 1e-2  # The most by which the size of a batch may change a gradient.
 
 
 class Gradients:
@@ -91,23 +92,37 @@ class Gradients:
 
     def _checked_by_layer(self, rows: Tensor) -> Features | None:
         network, parameters = self.network, self.parameters
-        if self._unchecked:
-            # The last weights' gradient depends on the whole forward pass, and is quickly had.
-            sizes = np.cumsum([each.numel() for each in reversed(parameters)])
-            last = parameters[-max(1, int((sizes <= _SOME_WEIGHTS).sum())) :]
-            _refuse_dependent_rows(network, last, rows, 2)
+        # The last weights' gradient depends on the whole forward pass, and is quickly had.
+        sizes = np.cumsum([each.numel() for each in reversed(parameters)])
+        last = range(len(parameters))[-max(1, int((sizes <= _SOME_WEIGHTS).sum())) :]
+        features = self._by_layer(rows)
+        if self._unchecked and not (features and self._same_alone(features, rows, last)):
+            _refuse_dependent_rows(network, parameters[last.start :], rows, 2)
+        if features:
+            self._unchecked &= len(rows) < 2
+        elif sum(map(torch.numel, parameters)) > self.max_dense:
+            raise LayoutMismatch
+        return features
+
+    def _by_layer(self, rows: Tensor) -> Features | None:
+        network, parameters = self.network, self.parameters
         with suppress(RuntimeError):
             features, others = factored(network, parameters, rows, self.max_dense, verify=True)
-            if others:
-                weights, expected = _combination(network, others, rows)
-                numbers = [index for index, each in enumerate(parameters) if each in set(others)]
-                found = [weights @ block for block in features.dense_of(numbers, parameters)]
-            if not others or _close(found, [part.to_dense().flatten() for part in expected]):
-                self._unchecked &= len(rows) < 2
+            if not others:
                 return features
-        if sum(map(torch.numel, parameters)) > self.max_dense:
-            raise LayoutMismatch
+            weights, expected = _combination(network, others, rows)
+            numbers = [index for index, each in enumerate(parameters) if each in set(others)]
+            found = [weights @ block for block in features.dense_of(numbers, parameters)]
+            if _close(found, [part.to_dense().flatten() for part in expected]):
+                return features
         return None
+
+    def _same_alone(self, features: Features, rows: Tensor, numbers: range) -> bool:
+        """Whether the last row, by itself, has its gradient in the parameters of these numbers."""
+        score = one_per_row(self.network(rows[-1:].clone()), 1)[0]
+        alone = gradient(score, self.parameters[numbers.start :])
+        among = [features.gradient(-1, number, self.parameters) for number in numbers]
+        return _close(among, [part.to_dense().flatten() for part in alone], _ROUNDING)
 
     def _checked(self, rows: Tensor) -> Features:
         network, parameters = self.network, self.parameters
@@ -178,7 +193,7 @@ def _refuse_dependent_rows(
             for part in (batch[-1:], batch)
         )
         alone, among = ([part.to_dense() for part in each] for each in (alone, among))
-        return all(part.isfinite().all() for part in alone) and not _close(among, alone, 1e-2)
+        return all(part.isfinite().all() for part in alone) and not _close(among, alone, _ROUNDING)
 
     # Among millions of ReLUs, rounding now and then switches one. It does not do so twice.
     batch = rows[-company:]

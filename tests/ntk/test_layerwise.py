@@ -25,7 +25,8 @@ def all_are_large(monkeypatch):
     monkeypatch.setattr(gradients, "_LARGE", 0)
     monkeypatch.setattr(gradients, "_SOME_WEIGHTS", 5)
     monkeypatch.setattr(tape, "_WIDE", 0)
-    monkeypatch.setattr(features, "_BLOCK", 100)
+    monkeypatch.setattr(features, "_BLOCK", 200)
+    monkeypatch.setattr(features, "_BAND", 8)
     monkeypatch.setattr(factored, "_CACHED", 30)
 
 
@@ -68,6 +69,14 @@ def test_dependent_rows_are_still_refused(function):
 )
 def test_small_parameters_need_no_jacobian(name, no_whole_gradient):
     assert_kernel(moved(AWKWARD[name]().double()), rows(3, 4))
+
+
+def test_each_parameters_gradient_on_a_row_is_read_off_the_factors():
+    network, images = wide(), rows(3, 3, 4, 4)
+    take = gradients.Gradients(network)
+    found, numbers = take(images), range(len(take.parameters))
+    parts = [found.gradient(1, number, take.parameters) for number in numbers]
+    torch.testing.assert_close(torch.cat(parts), oracles.jacobian(network, images)[1])
 
 
 def wide():
