@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from ntk2st.analyses.run import Run
@@ -17,9 +18,11 @@ from ntk2st.errors import InputError
 from ntk2st.findings import Findings
 from ntk2st.io.pixels import as_image, thumbnail
 from ntk2st.io.typical import Named
+from ntk2st.module import TwoSampleData
 from ntk2st.networks.scoring import Scorer, as_input
 
 _TYPICAL, _THUMBNAIL = 8, 128
+_DEAR_WEIGHTS = 1 << 22
 # The analyses whose formulas count on `Run.train` being what training saw, or `Run.test` all that
 # was tested. The others estimate something of p and q, for which a random subset serves.
 _NEED_ALL_ROWS = ("a_posteriori", "bounds", "crossings", "hessian", "one_step", "widths")
@@ -60,6 +63,17 @@ def typical_images(stream: Stream, scores: Tensor) -> list[list[Named]]:
             for place, row in zip(own, rows, strict=True)
         ]
         for own, rows in zip(places, values, strict=True)
+    ]
+
+
+def measuring_advice(network: nn.Module, data: TwoSampleData, trained: int) -> list[str]:
+    """Advice if a large network is measured on far more rows than the ``trained`` in between."""
+    logged = sum(len(part) for part in (data.train, data.test, data.population) if part)
+    if sum(map(torch.numel, network.parameters())) < _DEAR_WEIGHTS or logged <= 2 * trained:
+        return []
+    return [
+        f"the curves score {logged:,} rows for every {trained:,} that are trained on, and will "
+        "take most of the time; raise trainer.log_every_n_steps, or lower data.n_logged"
     ]
 
 

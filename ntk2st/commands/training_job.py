@@ -27,7 +27,7 @@ from ntk2st.commands.method import make_schedule
 from ntk2st.commands.progress import quiet_lightning
 from ntk2st.commands.resuming import History, default_config
 from ntk2st.commands.setup import source_warnings
-from ntk2st.commands.streaming import on_subsets, streamed_scores, typical_images
+from ntk2st.commands.streaming import measuring_advice, on_subsets, streamed_scores, typical_images
 from ntk2st.commands.tracking import Tracker
 from ntk2st.commands.trainer import check_monitors, make_trainer
 from ntk2st.errors import InputError, InterruptedRun, check_integer
@@ -149,8 +149,11 @@ class TrainingJob:
     def _begin(self, held: ExitStack) -> Path | None:
         """Take the folder, and return the checkpoint to go on from."""
         held.enter_context(self.folder.claimed(self.config))
-        for warning in source_warnings(self.protocol.source) if self.data.train.stream else ():
-            note(warning)  # Such a run may be long, and they are known now.
+        if self.data.train.stream:  # Such a run may be long, and these are known now.
+            steps = self.accumulated * self.config["trainer"]["log_every_n_steps"]
+            advice = measuring_advice(self.network, self.data, steps * self.data.batch_size)
+            for warning in (*source_warnings(self.protocol.source), *advice):
+                note(warning)
         latest = self._go_back()
         held.enter_context(self.tracker.running(self.folder.path, self.config))
         self.logger.start(self.folder.step_of(latest) if latest else 0)
