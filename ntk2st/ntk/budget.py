@@ -98,7 +98,10 @@ def _divide(budget: float, fixed: float, per_row: int, features: int, size: int)
     half = (_USABLE * budget - fixed) / 2
     if half < per_row:
         needed = (fixed + 2 * per_row) / _USABLE
-        raise InputError(f"memory_budget is too small: one row needs {needed:,.0f} bytes")
+        raise InputError(
+            f"memory_budget is too small: one row needs {needed:,.0f} bytes. In a run, "
+            "callbacks=statistics leaves the kernel out"
+        )
     tile = math.sqrt(half / 4 / _TILE_COPIES / size)
     chunk = max(1, int(min(0.75 * half / per_row, tile, _MAX_CHUNK)))
     return Plan(chunk, max(chunk, int(half // features)))

@@ -5,16 +5,23 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
+from ntk2st.networks.backbones import Backbone
 from ntk2st.networks.frozen import Linearised
 from ntk2st.networks.isolation import isolated
 from ntk2st.networks.paired import PairedMLP
 from ntk2st.networks.scoring import as_input, as_rows
+from ntk2st.networks.transfer import Head, Pretrained
 from ntk2st.networks.twins import Antisymmetric
 from ntk2st.ntk.features import Features
 from ntk2st.ntk.gradients import Gradients
 from ntk2st.ntk.gram import Gram
 
 MOST_LAYERS = 16  # More would make a plot unreadable.
+# Children whose names would tell a reader nothing.
+_WRAPPED: dict[type, tuple[str, ...]] = {
+    **dict.fromkeys([Antisymmetric, PairedMLP], ("plus", "minus")),
+    **dict.fromkeys([Pretrained, Head, Backbone], ("head", "body", "model")),
+}
 
 
 def layers(network: nn.Module) -> dict[str, list[nn.Parameter]]:
@@ -74,7 +81,7 @@ def _named(
         return
     yield from ((path, parameter) for parameter in module.parameters(recurse=False))
     for name, child in module.named_children():
-        half = isinstance(module, Antisymmetric | PairedMLP) and name in ("plus", "minus")
+        unnamed = any(isinstance(module, kind) and name in own for kind, own in _WRAPPED.items())
         if name.isdigit() and not path:
             name = f"{type(child).__name__.lower()}{name}"
-        yield from _named(child, path if half else (*path, name))
+        yield from _named(child, path if unnamed else (*path, name))

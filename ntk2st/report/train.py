@@ -174,7 +174,7 @@ def _curve_panels(metrics: pd.DataFrame) -> list[Panel]:
         ),
         _against_time(
             metrics,
-            {key: key.removeprefix(_LAYERS) for key in metrics if key.startswith(_LAYERS)},
+            {key: key.removeprefix(_LAYERS)[-24:] for key in metrics if key.startswith(_LAYERS)},
             "relative drift",
             "Drift by layer",
             "The drift of each layer's share of the kernel over that share's initial size, or over "

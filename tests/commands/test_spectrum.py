@@ -13,6 +13,7 @@ from ntk2st.networks import shallow_softplus
 from tests import oracles
 from tests.data.test_images import GREY, IDX_NAME, batches, binary_batch, idx_bytes, write
 from tests.helpers import ROOT, contents, python
+from tests.networks.backbones import saved
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("undrawn")]
 
@@ -38,8 +39,9 @@ def oracle_spectrum(network, rows):
 
 
 @pytest.mark.parametrize("model", sorted(path.stem for path in ROOT.glob("conf/model/*.yaml")))
-def test_the_table_holds_the_eigenvalues_of_each_runs_gram_matrix(spectrum, model):
-    folder = spectrum(f"model={model}")
+def test_the_table_holds_the_eigenvalues_of_each_runs_gram_matrix(spectrum, model, tmp_path):
+    backbone = [f"model.name={saved('resnet', tmp_path)}"] if model == "pretrained" else []
+    folder = spectrum(f"model={model}", *backbone)
     config, found = RunFolder(folder).read_config(), table(folder)
     assert config["model"].get("zero_output", False) is False
     assert list(found) == ["run", "index", "eigenvalue"]

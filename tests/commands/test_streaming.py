@@ -10,7 +10,9 @@ from PIL import Image
 
 from ntk2st import load_network
 from ntk2st.cli import main
+from ntk2st.commands import streaming
 from ntk2st.data import Folders
+from ntk2st.module import TwoSampleData
 from ntk2st.power.store import saved_chunks
 from ntk2st.seeding import Seed
 from tests.commands.test_distributed import assert_same_run, loopback  # noqa: F401
@@ -32,6 +34,14 @@ def images(tmp_path):
 
 def findings(folder, name):
     return json.loads((folder / "theory" / f"{name}.json").read_text("utf-8"))
+
+
+def test_dear_curves_get_advice(images, tmp_path):
+    data = TwoSampleData(Folders(x=tmp_path / "x", y=tmp_path / "y", n_logged=8, workers=0))
+    small, large = (torch.nn.Linear(side, side, device="meta") for side in (10, 3000))
+    assert "32 rows for every 10" in streaming.measuring_advice(large, data, 10)[0]
+    assert not streaming.measuring_advice(large, data, 16)
+    assert not streaming.measuring_advice(small, data, 10)
 
 
 def test_a_run_logs_subsets_tests_all_rows_and_reports_without_the_data(train, images, tmp_path):

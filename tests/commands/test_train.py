@@ -140,6 +140,7 @@ OPTIONS = [
     f"{path.parent.name}={path.stem}"
     for group in ("optimizer", "callbacks", "model")
     for path in sorted((ROOT / "conf" / group).glob("*.yaml"))
+    if path.stem != "pretrained"  # It needs an extra, and has tests of its own.
 ] + [
     "data=gaussian",
     "data=gaussian_null",

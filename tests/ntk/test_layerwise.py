@@ -133,6 +133,7 @@ def test_a_backbone_needs_no_jacobian(kind, blocks, tmp_path_factory, no_whole_g
     network = pretrained((1, 28, 28), saved(kind, tmp_path_factory.getbasetemp()), blocks)
     # DINOv2 resizes its position embedding in float32.
     assert_all_uses(moved(network).double(), rows(4, 1, 28, 28), rtol=1e-6, atol=1e-7)
+    assert list(layers(network))[-1] == "readout"
 
 
 def test_a_linearised_network_has_the_kernel_of_its_start():
