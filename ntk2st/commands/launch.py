@@ -8,7 +8,6 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from copy import deepcopy
-from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -28,7 +27,7 @@ from ntk2st.commands.overrides import as_text, escaped, literal
 from ntk2st.commands.requeue import record_of, remember, requeuing, resumed
 from ntk2st.commands.restart import earlier_folders, note_fresh_start, sweep_folder
 from ntk2st.commands.tracking import finishing_last, track_sweep
-from ntk2st.commands.worker import environment, workers_for
+from ntk2st.commands.worker import environment, load_command, workers_for
 from ntk2st.errors import InputError, InterruptedRun, LostProcess
 from ntk2st.storage import reading, writing
 from ntk2st.terminal import forgiving_streams, note
@@ -154,8 +153,7 @@ def _run(command: str, config: DictConfig, record: Path | None) -> float | None:
         # A launcher runs this in a process of its own, which the command's guards do not reach.
         with requeuing(), forgiving_streams(), writing(folder), finishing_last():  # noqa: SIM117
             with workers_for(plain):
-                job = import_module(f"ntk2st.commands.{command}")
-                objective: float | None = job.main(plain)
+                objective: float | None = load_command(command).main(plain)
     except (InterruptedRun, LostProcess) as error:
         error.folder = folder
         raise

@@ -3,6 +3,7 @@
 This module imports nothing heavy, so that they can import their libraries while the first does.
 """
 
+import gc
 import json
 import os
 import signal
@@ -15,6 +16,7 @@ from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from ntk2st.commands.signals import REQUEUE_SIGNALS
@@ -37,6 +39,21 @@ def environment(**variables: str) -> Iterator[None]:
         for name in os.environ.keys() - before.keys():
             del os.environ[name]
         os.environ.update(before)
+
+
+def load_command(name: str) -> ModuleType:
+    """Import a module of this package, without the second that collecting garbage would add.
+
+    What the libraries make lasts as long as the process, so later collections skip it as well.
+    """
+    if (name := f"ntk2st.commands.{name}") in sys.modules or not gc.isenabled():
+        return import_module(name)
+    gc.disable()
+    try:
+        return import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def is_launched() -> bool:
@@ -171,7 +188,7 @@ def main() -> None:
     # These reach every process, and the first will stop this one.
     for number in (signal.SIGINT, *REQUEUE_SIGNALS):
         signal.signal(number, signal.SIG_IGN)
-    command = import_module(f"ntk2st.commands.{sys.argv[1]}")
+    command = load_command(sys.argv[1])
     if not (line := sys.stdin.buffer.readline()):
         os._exit(1)
     job, rank, failure = json.loads(line), os.environ["LOCAL_RANK"], None

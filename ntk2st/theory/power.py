@@ -16,7 +16,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.integrate import cumulative_trapezoid
 from scipy.special import ndtr, ndtri, stdtrit
 
 from ntk2st.errors import InputError
@@ -115,6 +114,8 @@ class Modes:
 
         It is gradient flow's counterpart of the effective ridge of kernel regression.
         """
+        from scipy.integrate import cumulative_trapezoid  # Or every command would wait for it.
+
         grid = np.r_[0, self.times[0] * np.geomspace(1e-3, 1, 10, endpoint=False), self.times]
         speed = 1 + np.expm1(-np.outer(grid, self.eigenvalues)) @ self.counts / rows
         grid, speed = grid[speed > 0], speed[speed > 0]
