@@ -41,13 +41,11 @@ def analyse(
     budget.hold(cost.step_bytes(run.batch))
     budget.spend(2 * _HESSIAN_ROWS * HESSIAN_STEPS * cost.step(1) + cost.scores(len(run.train)))
     probes = budget.fit("rows for L1", min(_ROWS, len(run.train)), 2 * cost.step(1), 2, share=0.5)
-    each = cost.step(run.batch) + cost.scores(len(run.train))
-    steps = budget.fit("steps", min(steps, run.steps), each)
+    per_step = cost.step(run.batch) + cost.scores(len(run.train))
+    steps = budget.fit("steps", min(steps, run.steps), per_step)
     epsilon, network = run.threshold(epsilon), run.initial()
-    rows, start = (
-        run.train.at_most(probes).rows,
-        parameters_to_vector(network.parameters()).detach(),
-    )
+    rows = run.train.at_most(probes).rows
+    start = parameters_to_vector(network.parameters()).detach()
     l1, l2, tau = 0.0, 0.0, math.inf
     for step in run.replay(network, steps):
         if tau == math.inf and score(network, run.train.rows).abs().max() > 1:

@@ -78,7 +78,10 @@ def panels_of(
     if findings.skipped:
         return [Panel(name, f"Skipped: {findings.skipped}.")]
     if draw := _beside(section, "panels"):
-        return list(draw(findings, metrics))
+        panels = list(draw(findings, metrics))
+        if "multiply_adds" in findings.values and (cut := findings.values.get("reduced")):
+            panels.append(Panel(name, f"To cap its cost, this analysis took {cut}."))
+        return panels
     values = findings.values
     return [Panel(name, "", table=table_of({"name": list(values), "value": list(values.values())}))]
 

@@ -49,7 +49,7 @@ def test_the_forecast_of_a_dear_network_takes_fewer_rows(monkeypatch):
     assert len(found.eigenfunctions.landmarks) < 100
 
 
-def test_over_its_cap_an_analysis_says_what_it_cut_and_effort_restores_it(train, capsys):
+def test_over_its_cap_an_analysis_says_what_it_cut_and_effort_restores_it(train, capsys, tmp_path):
     def values(*options):
         folder = train("theory=a_posteriori", "resume=true", *options, base=BASE)
         return RunFolder(folder).read_findings("a_posteriori")
@@ -65,6 +65,7 @@ def test_over_its_cap_an_analysis_says_what_it_cut_and_effort_restores_it(train,
     assert cut.values["multiply_adds"] <= effort * cost._CPU_WORK
     assert cut.tables["curves"]["train"] == whole.tables["curves"]["train"][: steps + 1]
     assert f"took {steps} of 10 steps" in capsys.readouterr().err
+    assert f"took {steps} of 10 steps" in (tmp_path / "run/report.html").read_text("utf-8")
     assert values("+theory.a_posteriori.effort=2") == whole
 
 
