@@ -15,6 +15,9 @@ CANNOT_REJECT = "The test could not reject."
 PARTS = {
     "columns": "single columns",
     "pairs": "pairs of columns",
+    "axes": "all the columns together",
+    "texture": "the images' fine detail",
+    "scan": "a set of rows that one sample has more of",
     "local": "neighbourhoods of rows",
     "spectral": "the network's kernel",
     "sequential": "a network trained block by block",

@@ -86,10 +86,16 @@ class Encoding:
     columns: Sequence[Column]
 
     @classmethod
-    def fit(cls, frame: pd.DataFrame, offsets: Mapping[str, int] | None = None) -> Self:
-        """For the frame of a `Table`. Its offsets are needed only to encode new rows."""
+    def fit(
+        cls, frame: pd.DataFrame, offsets: Mapping[str, int] | None = None, width: int = _CELLS
+    ) -> Self:
+        """For the frame of a `Table`. Its offsets are needed only to encode new rows.
+
+        The categories share about ``width`` indicators.
+        """
         categories = sum(isinstance(dtype, pd.CategoricalDtype) for dtype in frame.dtypes)
         most = int(np.clip(_CELLS // max(1, categories * len(frame)), *_LEVELS))
+        most = min(most, max(4, width // max(1, categories)))
         columns = (Column.fit(name, values, most) for name, values in frame.items())
         return cls([replace(each, offset=(offsets or {}).get(each.name, 0)) for each in columns])
 
@@ -112,6 +118,16 @@ def canonical_order(frame: pd.DataFrame) -> list[str]:
     numbers = frame.select_dtypes(exclude="category").columns
     spans = {name: _span(_numbers(frame[name])) for name in numbers}
     return sorted(frame, key=lambda name: (spans.get(name, ()), fold_label(name)))
+
+
+def as_floats(values: pd.Series) -> tuple[np.ndarray, Kind]:
+    """A column with NaN where missing, labels by their codes and dates in days; and its kind."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        codes = values.cat.codes.to_numpy()
+        return np.where(codes < 0, np.nan, codes), "category"
+    if values.dtype.kind == "M":
+        return _numbers(values) / 86_400, "date"
+    return values.to_numpy(), "number"
 
 
 def _span(numbers: np.ndarray) -> tuple[float, float]:

@@ -1,19 +1,31 @@
 """What a test sees: both samples as one scaled matrix, in an order that does not tell the label."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ntk2st.data.design import Design
-from ntk2st.data.encoding import Encoding, canonical_order
+from ntk2st.data.encoding import Encoding, as_floats, canonical_order
 from ntk2st.data.samples import Samples
 from ntk2st.data.scaling import scaled_by_column, scaled_together
 from ntk2st.errors import InputError
+from ntk2st.io.tables.kinds import Kind
 from ntk2st.io.tables.table import Table
 from ntk2st.seeding import Seed
+
+_INDICATORS = 1024  # For all the categories together. `Pooled.raw` still has every label.
+
+
+class RawColumn(NamedTuple):
+    """A column's values as they were read; see `as_floats`."""
+
+    name: str
+    values: np.ndarray
+    kind: Kind
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,29 +60,60 @@ class Pooled(Design):
             groups = generator.permutation(len(starts))[starts.argsort().argsort()][groups]
         if table.features is None:
             frame = table.frame[canonical_order(table.frame)]
-            encoding = Encoding.fit(frame)
-            owners = np.arange(frame.shape[1]).repeat([each.width for each in encoding.columns])
+            encoding = Encoding.fit(frame, width=_INDICATORS)
+            whole = {part: name for name, parts in table.vectors.items() for part in parts}
+            columns = tuple(
+                whole.get(each.name, each.name)
+                for each in encoding.columns
+                for _ in range(each.width)
+            )
+            owners = np.unique(columns, return_inverse=True)[1]
             rows = scaled_by_column(torch.from_numpy(encoding(frame)[origins]), owners)
-            columns = tuple(frame.columns[owners])
         else:
             rows, columns = scaled_together(torch.from_numpy(table.features[origins])), ()
-        pooled = cls(origins < table.n_x, groups, rows.to(device), origins, columns, table)
-        pooled.check_size()
+        first, strata = origins < table.n_x, None
+        if table.given:
+            keys = table.frame.groupby(sorted(table.given), observed=True, dropna=False)
+            strata = keys.ngroup().to_numpy()[origins]
+        pooled = cls(first, groups, rows.to(device), origins, columns, table, strata=strata)
+        if pooled.smaller > 1 or 0 in pooled.sides or len(pooled.sides) < 3:
+            pooled.check_size()  # One group can be set against many, if nothing is trained.
+        if not pooled.weights.any():
+            raise InputError(
+                f"no value of {', '.join(map(repr, table.given))} occurs in both samples, so "
+                "there is no stratum to compare them in"
+            )
         return pooled
+
+    @cached_property
+    def raw(self) -> list[RawColumn]:
+        """The table's columns for these rows. Of an embedding, only whether it is missing."""
+        found = []
+        for name in dict.fromkeys(self.columns):
+            assert self.table is not None
+            parts = self.table.vectors.get(name, [name])
+            values, kind = as_floats(self.table.frame[parts[0]])
+            values = values[self.origins]
+            whole = name in self.table.vectors
+            found.append(RawColumn(name, *((0 * values, "category") if whole else (values, kind))))
+        return found
 
     def take(self, rows: np.ndarray) -> Self:
         taken = super().take(rows)
         return replace(taken, rows=self.rows[rows], origins=self.origins[rows])
 
     def samples(self) -> Samples:
-        """The first sample above the second, to train on."""
-        return Samples.of(*(self.rows[rows] for rows in self.masks))
+        """The first sample above the second, to train on. With strata, they are `balanced`."""
+        kept = self.balanced()
+        return Samples.of(*(self.rows[rows & (kept | ~kept.any())] for rows in self.masks))
 
     def in_given_order(self) -> Tensor:
         """The scaled rows, with their features in the order of the first sample's columns."""
         if self.table is None or not self.columns:
             return self.rows
-        places = self.table.frame.columns.get_indexer(self.columns)
+        vectors = self.table.vectors
+        starts = [vectors.get(name, [name])[0] for name in self.columns]
+        places = self.table.frame.columns.get_indexer(starts)
         return self.rows[:, torch.from_numpy(places.argsort(kind="stable"))]
 
     def as_given(self) -> Tensor:

@@ -24,6 +24,7 @@ from ntk2st.networks.scoring import as_input, score
 from ntk2st.seeding import Seed
 from ntk2st.training import Batches, BatchSize, batch_rows, fit
 from ntk2st.training.adam import Adam
+from ntk2st.training.shallow_adam import ShallowAdam
 
 # The tuned recipe, chosen on the problems of benchmarks/problems.py. A convolution's step costs
 # more and reaches every pixel, so images get smaller batches and a lower rate.
@@ -103,11 +104,15 @@ class Trained(Method):
 class Learner:
     """A method's network and optimiser, which can be trained on and on.
 
+    With ``fast``, the tuned recipe steps in closed form. That rounds differently, so `Split` and
+    `Sequential` by themselves do without: stored studies must resume to the same numbers.
+
     Attributes:
         pooled: All the rows, in the form that the network takes.
     """
 
-    def __init__(self, options: Trained, pooled: Pooled, seed: Seed) -> None:
+    def __init__(self, options: Trained, pooled: Pooled, seed: Seed, fast: bool = False) -> None:
+        pooled.check_size()
         shape, self.seed = tuple(pooled.rows.shape[1:]), seed
         kind = "images" if len(shape) == 3 else "rows"
         try:
@@ -143,6 +148,12 @@ class Learner:
         tuned = options.network is None and isinstance(body, PairedMLP)
         self._lasso = _LASSO * tuned if options.lasso is None else options.lasso
         self._inputs = _input_weights(body, math.prod(shape)) if self._lasso else []
+        usual = (options.optimizer, options.lr, options.loss) == (None, None, "squared")
+        self._fast = ShallowAdam(body, factor, _RATE[kind]) if fast and tuned and usual else None
+
+    def snapshot(self) -> nn.Module:
+        """A copy of the network as it is now."""
+        return self._fast.snapshot() if self._fast else deepcopy(self.network)
 
     def train(self, samples: Samples, steps: int) -> Iterator[int]:
         """Go on training, and yield the count of these steps after each."""
@@ -150,8 +161,12 @@ class Learner:
         normalises = any(isinstance(each, _BATCH_NORMS) for each in self.network.modules())
         while normalises and size < len(samples) and len(samples) % size == 1:
             size += 1  # Batch normalisation cannot train on a last batch of one row.
-        batches = Batches(samples, size, self.seed)
         lasso = self._lasso * math.sqrt(min(1, _LASSO_ROWS / len(samples)))
+        if self._fast:
+            batches = Batches(samples.with_rows(self._fast.encode(samples.rows)), size, self.seed)
+            yield from self._fast.fit(batches, steps, lasso)
+            return
+        batches = Batches(samples, size, self.seed)
         for step in fit(self.network, self._optimizer, batches, steps, self.loss, self.seed):
             if self._inputs:
                 with torch.no_grad():

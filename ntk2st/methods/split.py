@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -85,10 +84,10 @@ class Split(Trained):
         units = Units(held_out, seed.generator("permutations"), most=len(held_out))
         return test.mean_difference(score(witness, held_out.rows), units)
 
-    def learn(self, pooled: Pooled, seed: Seed) -> tuple[Witness, Pooled]:
+    def learn(self, pooled: Pooled, seed: Seed, fast: bool = False) -> tuple[Witness, Pooled]:
         """A witness, and the rows that it never saw: half of them, or a few more."""
         held_out = pooled.folds(2, seed.generator("split")) == 1
-        learner = Learner(self, pooled, seed)
+        learner = Learner(self, pooled, seed, fast)
         seen = learner.pooled.take(~held_out)
         kept = np.zeros(len(seen), dtype=bool)
         if self.snapshots > 1 and seen.smaller >= _FEWEST_TO_VALIDATE:
@@ -99,7 +98,7 @@ class Split(Trained):
         steps = self._steps(train, learner.batch_size)
         moments = {steps >> halvings for halvings in range(self.snapshots)}
         training = learner.train(train, steps)
-        snapshots = [deepcopy(learner.network) for step in training if step in moments]
+        snapshots = [learner.snapshot() for step in training if step in moments]
         weights = [1.0]
         if len(snapshots) > 1:
             evidence = torch.tensor([_evidence(each, validation) for each in snapshots])

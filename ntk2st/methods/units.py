@@ -1,7 +1,7 @@
 """What a permutation moves: rows, whole groups, or bundles of them."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import combinations, islice
 from typing import Any
 
@@ -9,12 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ntk2st.data.design import Design
+from ntk2st.data.design import Design, places_within
 from ntk2st.stats import labels, measure
 
 MOST_UNITS = 4096  # With so many, bundling costs no power to speak of.
 _FEWEST_BUNDLES = 64  # In the smaller sample, so that its labellings stay plentiful.
-_CHUNK_ENTRIES = 1 << 21  # Relabellings and features are held 16 MB at a time.
+_FEWEST_IN_STRATUM = 8  # Likewise, in each stratum.
+_MOST_STRATIFIED = 16_384  # Units, for memory. Small strata cannot be bundled.
+_CHUNK_ENTRIES = 1 << 21  # Relabellings are held 16 MB at a time.
+_CACHED_ENTRIES = 1 << 19
 
 Features = Callable[[slice], Tensor]  # Of some rows, ``(rows, m)``, made without any label.
 
@@ -31,6 +34,9 @@ class Units:
     bundles of a much larger sample, sit out.
 
     Domingo-Enrich, Dwivedi and Mackey (2025) have the same idea in "Cheap Permutation Testing".
+
+    With strata, units move only within their own, and the strata's mean differences are averaged
+    by their precision, as in the test of Cochran, Mantel and Haenszel.
 
     Units are numbered at random, unless they are ``ordered``: then the labellings are those of
     the rows as they stand.
@@ -50,27 +56,44 @@ class Units:
         size = max(1, min(math.ceil(len(sides) / most), design.smaller // _FEWEST_BUNDLES))
         shuffled: Any = np.asarray if ordered else generator.permutation
         kinds = [shuffled(np.flatnonzero(sides == side)) for side in (1, -1, 0)]
-        a, b, self._pairs = (min(len(kind) // size, most) for kind in kinds)
-        self._a, self._b = (a, b) if a and b else (0, 0)
-        self._free = self._a + self._b
+        self._pairs, self._stratified = min(len(kinds[2]) // size, most), design.strata is not None
+        strata = np.zeros(len(sides), dtype=int)
+        if design.strata is not None:  # In a random order, since the last may have to sit out.
+            strata[design.groups] = shuffled(np.arange(design.strata.max() + 1))[design.strata]
+        counts = np.array([np.bincount(strata[k], minlength=strata.max() + 1) for k in kinds[:2]])
+        sizes = np.clip(counts.min(0) // _FEWEST_IN_STRATUM, 1, size)
+        counts = np.minimum(counts // sizes, most)
+        counts *= counts.all(0)
+        if self._stratified:
+            counts *= counts.sum(0).cumsum() - counts.sum(0) < _MOST_STRATIFIED
+        self._a, self._b = a, b = counts
+        self._free = int(counts.sum())
 
-        # The paired units come last, and the number past them sits out.
-        self._numbers = shuffled(np.arange(self._free))
-        self._places = None if ordered else self._numbers.argsort()
-        numbers = [*np.split(self._numbers, [self._a]), self._free + np.arange(self._pairs)]
+        # Slots hold the first sample's units, stratum by stratum, and then the second's. The
+        # paired units come last, and the number past them sits out.
+        numbers = shuffled(np.arange(self._free))
+        self._places = numbers.argsort()
+        self._slots = np.tile(np.arange(len(a)), 2).repeat(counts.ravel())
+        starts = (counts.cumsum() - counts.ravel()).reshape(2, -1)
         unit = np.full(len(sides), len(self))
-        for kind, own in zip(kinds, numbers, strict=True):
-            unit[kind[: size * len(own)]] = own.repeat(size)
+        for kind, count, start in zip(kinds, counts, starts, strict=False):
+            own = strata[kind]
+            turns = places_within(own) // sizes[own]
+            kept = turns < count[own]
+            unit[kind[kept]] = numbers[(start[own] + turns)[kept]]
+        unit[kinds[2][: size * self._pairs]] = self._free + np.arange(self._pairs).repeat(size)
         self._unit = torch.from_numpy(unit[design.groups])
 
-        # The two mean differences are averaged by the precision that they have on single rows.
-        free = self._a * self._b / max(self._free, 1)
-        self._share = free / (free + self._pairs / 2 or 1)
-        self._deviation = 1 / math.sqrt(free * (self._free - 1) or 1)
+        # The mean differences are averaged by the precision that they have on single rows.
+        free = a * b / np.maximum(a + b, 1)
+        shares = free * sizes / (free @ sizes + size * self._pairs / 2 or 1)
+        self._deviations = 1 / np.sqrt(np.where(free > 0, free * (a + b - 1), 1))
+        self._excess = (a + b) ** 2 / np.maximum(a * b, 1) - 6  # The kurtosis of a label.
+        paired = np.where(design.first, 1, -1) * (1 - shares.sum()) / max(self._pairs, 1) / size
+        unpaired = (shares * self._deviations / sizes)[strata[design.groups]]
+        weights = np.where(sides[design.groups] == 0, paired, unpaired)
         cells = 2 * design.groups + design.first
-        paired = np.where(design.first, 1, -1) * (1 - self._share) / max(self._pairs, 1)
-        weights = np.where(sides[design.groups] == 0, paired, self._share * self._deviation)
-        self._weights = torch.from_numpy(weights / (size * np.bincount(cells)[cells]))
+        self._weights = torch.from_numpy(weights / np.bincount(cells)[cells])
 
     def __len__(self) -> int:
         return self._free + self._pairs
@@ -78,15 +101,33 @@ class Units:
     def means(self, features: Features) -> Tensor:
         """U, ``(units, m)``. The rows pass in chunks, so their features are never all held."""
         origin = features(slice(0, 1))
-        step = max(64, _CHUNK_ENTRIES // max(1, origin.shape[1]))
+        entries = _CACHED_ENTRIES if origin.is_cpu else 8 * _CHUNK_ENTRIES
+        step = max(128, entries // max(1, origin.shape[1]))
         sums = origin.new_zeros(len(self) + 1, origin.shape[1])
         for start in range(0, len(self._unit), step):
             rows = slice(start, start + step)
             # Measured from one row, a constant feature is exactly 0.
             weighted = (features(rows) - origin).mul_(self._weights[rows, None].to(origin))
             sums.index_add_(0, self._unit[rows].to(sums.device), weighted)
-        sums[: self._free] -= sums[: self._free].mean(0)
-        return sums[:-1]
+        return self._centred(sums[:-1])
+
+    def means_of_sets(self, sets: Iterable[np.ndarray]) -> Tensor:
+        """U in float32 on the CPU, for the indicators of sets that are given by their rows."""
+        unit, weights, count = self._unit.numpy(), self._weights.numpy(), len(self) + 1
+        sums = [np.bincount(unit[rows], weights[rows], count).astype(np.float32) for rows in sets]
+        table = torch.from_numpy(np.array(sums, np.float32).reshape(-1, count).T[:-1].copy())
+        return self._centred(table)
+
+    def _centred(self, sums: Tensor) -> Tensor:
+        free, before = sums[: self._free], sums.norm(dim=0)
+        if self._stratified:
+            strata = torch.from_numpy(self._slots[self._places]).to(sums.device)
+            totals = sums.new_zeros(len(self._a), sums.shape[1]).index_add_(0, strata, free)
+            free -= (totals / sums.new_tensor((self._a + self._b).clip(1))[:, None])[strata]
+        else:
+            free -= free.mean(0)
+        # What is left of a feature that is the same in every unit is rounding.
+        return sums.mul_(sums.norm(dim=0) > 100 * torch.finfo(sums.dtype).eps * before)
 
     def standardised(self, means: Tensor) -> Tensor:
         """U scaled so that each cᵀU is a standard score, or 0 for a feature that is constant.
@@ -96,10 +137,9 @@ class Units:
         """
         norms = means.norm(dim=0)
         means = means / norms.where(norms > 1e-12, math.inf)
-        if self._free:
-            excess = self._free**2 / (self._a * self._b) - 6
-            if excess > 0:
-                means /= (1 + excess / 2 * means[: self._free].pow(4).sum(0)) ** 0.25
+        excess = self._excess[self._slots[self._places]].clip(0)
+        if excess.any():
+            means /= (1 + means.new_tensor(excess / 2) @ means[: self._free].pow(4)) ** 0.25
         return means
 
     def contrasts(self, count: int, exhaust: bool = True) -> Iterator[Tensor]:
@@ -107,15 +147,16 @@ class Units:
 
         With ``exhaust``, all the others once if they are no more than that.
         """
-        true = np.repeat([1 / (self._a or 1), -1 / (self._b or 1)], [self._a, self._b])
+        a, b = self._a, self._b
+        true = np.r_[1 / a.clip(1), -1 / b.clip(1)].repeat(np.r_[a, b])
         yield self._placed(torch.from_numpy(true[None]), np.ones((1, self._pairs)))
-        draw = relabellings if exhaust and not self._pairs else random_relabellings
         step = max(1, _CHUNK_ENTRIES // max(1, len(self)))
-        chunks = (
-            draw(self._a, self._b, count, self._generator)
-            if self._free
-            else torch.zeros(count, 0).double().split(step)
-        )
+        chunks: Iterable[Tensor]
+        if self._stratified or not self._free:
+            chunks = (self._within(true, min(step, count - done)) for done in range(0, count, step))
+        else:
+            draw = relabellings if exhaust and not self._pairs else random_relabellings
+            chunks = draw(int(a[0]), int(b[0]), count, self._generator)
         for chunk in chunks:
             for part in chunk.split(step):
                 yield self._placed(
@@ -127,12 +168,19 @@ class Units:
 
         Unless the statistic is ``signed``, a labelling ties with its opposite if that is one too.
         """
-        free = math.lgamma(self._free + 1) - math.lgamma(self._a + 1) - math.lgamma(self._b + 1)
-        ties = 1 if signed or self._a != self._b else 2
+        a, b = (torch.from_numpy(each).double() for each in (self._a, self._b))
+        free = ((a + b + 1).lgamma() - (a + 1).lgamma() - (b + 1).lgamma()).sum().item()
+        ties = 1 if signed or (self._a != self._b).any() else 2
         return min(1.0, max(ties * math.exp(-free - self._pairs * math.log(2)), 1 / (count + 1)))
 
+    def _within(self, true: np.ndarray, count: int) -> Tensor:
+        """Random permutations of each stratum's slots."""
+        order = (2 * self._slots + self._generator.random((count, self._free))).argsort(1)
+        return torch.from_numpy(true[order[:, self._slots.argsort().argsort()]])
+
     def _placed(self, free: Tensor, signs: np.ndarray) -> Tensor:
-        placed = (free if self._places is None else free[:, self._places]) / self._deviation
+        scaled = free.numpy() / self._deviations[self._slots]
+        placed = torch.from_numpy(scaled.take(self._places, axis=1))
         return torch.cat([placed, torch.from_numpy(signs)], dim=1) if self._pairs else placed
 
 

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
+BETAS, EPSILON = (0.9, 0.999), 1e-8  # Torch's defaults.
+
 
 class Adam:
     """The state of `torch.optim.Adam`, handed to the function behind it.
@@ -44,10 +46,10 @@ class Adam:
             steps,
             fused=True,
             amsgrad=False,
-            beta1=0.9,
-            beta2=0.999,
+            beta1=BETAS[0],
+            beta2=BETAS[1],
             lr=self.lr,
             weight_decay=0.0,
-            eps=1e-8,
+            eps=EPSILON,
             maximize=False,
         )

@@ -98,7 +98,10 @@ class Batches:
         if epoch != self._epoch:
             whole = self._keys(epoch) if self.stream else self.whole
             order = epoch_order(len(whole.rows), epoch, self.seed).to(whole.rows.device)
-            self._epoch, self._shuffled = epoch, Batch(*(part[order] for part in whole))
+            self._epoch, self._shuffled = (
+                epoch,
+                Batch(*(part.index_select(0, order) for part in whole)),
+            )
         start = position * self.size
         return Batch(*(part[start : start + self.size] for part in self._shuffled))
 

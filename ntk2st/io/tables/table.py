@@ -31,6 +31,7 @@ class Table:
         vectors: For each of the user's columns of embeddings, the ``float64`` columns of ``frame``
             that hold its coordinates, such as ``image[0]``. They count as one column. A row with
             no embedding is NaN in all of them.
+        given: The ``category`` columns of ``frame`` within whose strata the samples are compared.
     """
 
     frame: pd.DataFrame
@@ -45,6 +46,7 @@ class Table:
     split: pd.Series | None = None
     offsets: dict[str, int] = field(default_factory=dict)
     vectors: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    given: tuple[str, ...] = ()
 
     @property
     def n_y(self) -> int:

@@ -2,27 +2,37 @@
 
 All are linear rank statistics. The level is van der Waerden's (1952), on normal scores; the spread
 is Klotz's (1962), on their squares; and the shape is Neyman's smooth test (1937), on cosines.
+Values that repeat also get Pearson's chi-square, since labels and codes have no order.
 """
 
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from ntk2st.data.pooled import Pooled
 from ntk2st.methods.statistics.fusion import WEIGHTS, FeatureSet, dense, log_ratios, sparse
 from ntk2st.methods.statistics.ranks import Ranks
 from ntk2st.methods.units import Units
 
 _COSINES = (4, 8, 16)  # The orders of the smooth test, an octave apart.
 _MOST_FEATURES = 4000  # For time: a wider table gets only the lower orders.
+_FEWEST_VALUES = 3  # That repeat. The level of a column already tells all about two.
+_MOST_VALUES = 20_000  # In all the columns, for time.
 
 
-def columns(ranks: Ranks, units: Units) -> list[FeatureSet]:
+def columns(pooled: Pooled, ranks: Ranks, units: Units) -> list[FeatureSet]:
     """A change in one column, or a slight one in many."""
     levels, spreads, cosines = column_means(ranks, units)
     count = cosines.shape[2]
     common = torch.stack([spreads.sum(1), units.standardised(cosines[:, :, 1]).sum(1)], dim=1)
+    owners, values = value_means(pooled, units)
+    pearson = partial(value_ratios, owners=owners, variances=values.square().sum(0))
     return [
+        FeatureSet(
+            values, [(WEIGHTS["values of one column"], lambda z2: pearson(z2).logsumexp(1))]
+        ),
         FeatureSet(levels, [(WEIGHTS["level of one column"], sparse)]),
         FeatureSet(cosines[:, :, 0].contiguous(), [(WEIGHTS["level of many columns"], dense)]),
         FeatureSet(spreads, [(WEIGHTS["spread of one column"], sparse)]),
@@ -46,6 +56,31 @@ def column_means(ranks: Ranks, units: Units) -> tuple[Tensor, Tensor, Tensor]:
         units.standardised(units.means(lambda rows: ranks.normal(rows).square())),
         (units.standardised(units.means(cosines)) * fading).unflatten(1, (len(ranks), count)),
     )
+
+
+def value_means(pooled: Pooled, units: Units) -> tuple[Tensor, Tensor]:
+    """For the commonest values that repeat: the place of each in `Pooled.raw`, and its U."""
+    found = []
+    for place, column in enumerate(pooled.raw):
+        ordered = np.sort(column.values)
+        edges = np.flatnonzero(np.r_[True, ordered[1:] != ordered[:-1], True])
+        if len(repeats := np.flatnonzero(np.diff(edges) > 1)) >= _FEWEST_VALUES:
+            found.append((place, column.values.argsort(), edges[repeats], edges[repeats + 1]))
+    owners, sets = [], []
+    for place, order, starts, stops in found:
+        common = (starts - stops).argsort(kind="stable")[: _MOST_VALUES // len(found)]
+        sets += [order[starts[at] : stops[at]] for at in common]
+        owners += [place] * len(common)
+    means = units.standardised(units.means_of_sets(sets)).to(pooled.rows)
+    return torch.tensor(owners, dtype=torch.int64), means
+
+
+def value_ratios(squares: Tensor, owners: Tensor, variances: Tensor) -> Tensor:
+    """From the values' squared scores, the evidence in each column that has some, on the CPU."""
+    _, places, counts = owners.unique(return_inverse=True, return_counts=True)
+    excess = (squares - variances).cpu()
+    sums = excess.new_zeros(len(excess), len(counts)).index_add_(1, places, excess) + counts
+    return log_ratios(sums, counts.to(sums)).to(squares)
 
 
 def shape_ratios(squares: Tensor) -> Tensor:

@@ -20,6 +20,14 @@ WEIGHTS = {
     "spread of one column": 0.75,
     "spread of all columns": 1.25,
     "shape of one column": 1.5,
+    "values of one column": 1.5,
+    "shift of many axes": 2.0,
+    "shift of one axis": 0.5,
+    "length of rows": 0.5,
+    "white length": 0.5,
+    "far rows": 1.0,
+    "texture": 6.0,
+    "one cell": 4.0,
     "one correlation": 0.75,
     "many correlations": 0.5,
     "pattern of two columns": 3.0,
@@ -58,13 +66,14 @@ def sparse(squares: Tensor) -> Tensor:
     return log_ratios(squares, 1).logsumexp(1)
 
 
-def log_ratios(sums: Tensor, size: int) -> Tensor:
+def log_ratios(sums: Tensor, size: Tensor | int) -> Tensor:
     """The evidence in sums of ``size`` squared standard scores.
 
     It is their log likelihood ratio against N(0, 1) for a variance that is just detectable.
     """
     variance = 1 + _DETECTABLE / size**_DILUTION
-    return sums * ((1 - 1 / variance) / 2) - size * math.log(variance) / 2
+    logarithm = variance.log() if isinstance(variance, Tensor) else math.log(variance)
+    return sums * ((1 - 1 / variance) / 2) - size * logarithm / 2
 
 
 def fuse(

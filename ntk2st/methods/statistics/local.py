@@ -24,10 +24,11 @@ def local(rows: Tensor, units: Units) -> list[FeatureSet]:
     """
     rows = rows.flatten(1)
     distances = partial(squared_distances, centres=rows[:_CENTRES])
-    ordered = distances(rows[:_PILOT]).sort(0).values
+    pilot = distances(rows[:_PILOT])
+    ordered = pilot.T.topk(min(_NEIGHBOURS[-1] + 1, len(pilot)), largest=False).values.T
     # In many dimensions all distances are alike, and only the excess over the nearest tells.
-    nearest, rounding = ordered[1], 1e-5 * ordered.mean(0) + 1e-30
-    widths = ordered[[min(k, len(ordered) // 2) for k in _NEIGHBOURS]] - nearest + rounding
+    nearest, rounding = ordered[1], 1e-5 * pilot.mean(0) + 1e-30
+    widths = ordered[[min(k, len(pilot) // 2) for k in _NEIGHBOURS]] - nearest + rounding
 
     def rbf(some: slice) -> Tensor:
         excess = (distances(rows[some]) - nearest).clamp_(min=0)

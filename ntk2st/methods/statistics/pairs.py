@@ -62,7 +62,7 @@ def product_means(ranks: Ranks, units: Units) -> tuple[Tensor, Tensor]:
 
     def scores(rows: slice) -> Tensor:
         normal = (ranks.normal(rows) - mean) / spread
-        a, b = normal.index_select(1, first), normal.index_select(1, second)
+        a, b = _columns(normal, first), _columns(normal, second)
         # For Gaussian columns, this is the slope of the log likelihood in their correlation.
         return (a * b).sub_(a.square_().add_(b.square_()).mul_(r / (1 + r * r)))
 
@@ -71,24 +71,35 @@ def product_means(ranks: Ranks, units: Units) -> tuple[Tensor, Tensor]:
 
 def _pattern_means(ranks: Ranks, units: Units, count: int) -> Tensor:
     """For the products of each cosine of one column with each of another, ``count``² a pair."""
-    first, second = torch.triu_indices(len(ranks), len(ranks), 1)
+    both = torch.triu_indices(len(ranks), len(ranks), 1)
 
     def products(rows: slice) -> Tensor:
         cosines = ranks.cosines(rows, count).transpose(1, 2)
-        return (cosines[:, :, None, first] * cosines[:, None, :, second]).flatten(1)
+        a, b = (
+            _columns(cosines.flatten(0, 1), each).view(len(cosines), count, -1) for each in both
+        )
+        return (a[:, :, None] * b[:, None]).flatten(1)
 
-    return units.standardised(units.means(products)) * products(ranks.pilot).std(0).clamp(max=1)
+    means = units.standardised(units.means(products))
+    return means * products(slice(0, 512)).std(0).clamp(max=1) if ranks.tied else means
 
 
 def _triple_means(ranks: Ranks, units: Units) -> Tensor:
     """For how a third column bends the correlation of each pair."""
-    a, b, c = torch.combinations(torch.arange(len(ranks)), 3).T
+    b, a = torch.tril_indices(len(ranks), len(ranks), -1)  # The pairs of the first columns first.
 
     def products(rows: slice) -> Tensor:
         cosines = ranks.cosines(rows, 1)[:, :, 0]
-        return cosines[:, a] * cosines[:, b] * cosines[:, c]
+        two = _columns(cosines, a) * _columns(cosines, b)
+        thirds = range(2, len(ranks))
+        return torch.cat([two[:, : math.comb(c, 2)] * cosines[:, c, None] for c in thirds], dim=1)
 
     return units.standardised(units.means(products))
+
+
+def _columns(table: Tensor, chosen: Tensor) -> Tensor:
+    """``table[:, chosen]``, several times faster."""
+    return table.gather(1, chosen.to(table.device).expand(len(table), -1))
 
 
 def _any_pattern(count: int) -> partial[Tensor]:

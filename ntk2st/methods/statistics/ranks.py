@@ -14,6 +14,7 @@ class Ranks:
 
     Attributes:
         columns: Those columns' positions in a flattened row.
+        shares: The middle of each row's interval, ``(rows, columns)``.
         pilot: Rows enough to estimate a spread or a correlation from.
     """
 
@@ -22,7 +23,7 @@ class Ranks:
     def __init__(self, rows: Tensor) -> None:
         rows = rows.flatten(1)
         self.columns, self.device = torch.nonzero(rows.amax(0) > rows.amin(0))[:, 0], rows.device
-        self._middles, self._widths = rows.new_empty(2, len(rows), len(self), dtype=torch.float32)
+        self.shares, self._widths = rows.new_empty(2, len(rows), len(self), dtype=torch.float32)
         step = max(1, _CHUNK_ENTRIES // len(rows))
         for some in (slice(start, start + step) for start in range(0, len(self), step)):
             values = rows[:, self.columns[some]].T.contiguous()
@@ -30,16 +31,16 @@ class Ranks:
             order = torch.from_numpy(values.numpy().argsort()) if rows.is_cpu else values.argsort()
             values = values.gather(1, order)
             low, high = (torch.searchsorted(values, values, side=s) for s in ("left", "right"))
-            for stored, counts in ((self._middles, (low + high) / 2), (self._widths, high - low)):
+            for stored, counts in ((self.shares, (low + high) / 2), (self._widths, high - low)):
                 stored[:, some] = values.scatter(1, order, counts.float() / len(rows)).T
-        self._tied = bool((self._widths > 1.5 / len(rows)).any())
+        self.tied = bool((self._widths > 1.5 / len(rows)).any())
 
     def __len__(self) -> int:
         return len(self.columns)
 
     def normal(self, rows: slice) -> Tensor:
         """Normal scores, ``(rows, columns)``."""
-        shares = self._middles[rows].clamp(1e-7, 1 - 1e-7)
+        shares = self.shares[rows].clamp(1e-7, 1 - 1e-7)
         if self.device.type == "mps":  # It has no ndtri.
             return (2 * shares - 1).erfinv_().mul_(math.sqrt(2))
         return torch.special.ndtri(shares)
@@ -51,8 +52,8 @@ class Ranks:
         few values for them, so that a flag does not count ``count`` times.
         """
         frequencies = torch.arange(1, count + 1, dtype=torch.float32, device=self.device)
-        cosines = (self._middles[rows, :, None] * (math.pi * frequencies)).cos_().mul_(math.sqrt(2))
-        if self._tied:
+        cosines = (self.shares[rows, :, None] * (math.pi * frequencies)).cos_().mul_(math.sqrt(2))
+        if self.tied:
             angles = self._widths[rows, :, None] * (math.pi / 2 * frequencies)
             cosines.mul_(angles.sin()).div_(angles)
         return cosines

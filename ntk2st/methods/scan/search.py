@@ -1,0 +1,215 @@
+"""All the cells of two samples, and their p-values, which pay for the search."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ntk2st.data.pooled import Pooled
+from ntk2st.methods.permutations import Verdict
+from ntk2st.methods.scan.cells import Crossed, Runs, of_column, tails
+from ntk2st.methods.scan.relations import relations
+from ntk2st.methods.statistics.fusion import WEIGHTS, FeatureSet
+from ntk2st.methods.statistics.local import squared_distances
+from ntk2st.methods.units import Units
+
+SMALLEST_PVALUE = 1e-300
+# Tarone (1990): a cell too small to reach this, even if one sample had all of it, takes no share.
+_REACH = math.log(1e-3)
+_NEAREST = np.array([8, 16, 32, 64])
+_CENTRES, _PILOT = 128, 4096  # A clump of 0.2% of the rows has eight among the pilot's.
+_CROSSED = (128, 512)  # Conditions to pair, the fewer for many rows; and of one column:
+_CROSSED_VALUES = 48
+_MOST_PERMUTED = 4096  # Cells, if they have to go through the permutations.
+_CHUNK_ENTRIES = 1 << 21
+
+
+class Scan:
+    """The cells, numbered through all the batches.
+
+    By Bonferroni's inequality each family has an equal share of alpha, each of its batches an
+    equal share of that, and so on down to a cell and a direction. No label has a say in it.
+
+    Attributes:
+        batches: Cells that were made together.
+        owners: Each cell's batch.
+        places: Each cell's number within that.
+    """
+
+    def __init__(self, pooled: Pooled, joint: bool = True) -> None:
+        self.pooled, self._n, self._n_y = pooled, len(pooled), int((~pooled.first).sum())
+        self.batches = [each for each in _batches(pooled, joint) if len(each.sizes)]
+        counts = np.array([len(each.sizes) for each in self.batches], dtype=int)
+        self.owners = np.arange(len(counts)).repeat(counts)
+        self.places = np.arange(counts.sum()) - (counts.cumsum() - counts)[self.owners]
+        self.sizes = np.concatenate([counts[:0], *(each.sizes for each in self.batches)])
+
+    def rows(self, cell: int) -> np.ndarray:
+        """The pooled rows of a cell."""
+        return self.batches[self.owners[cell]].rows(self.places[cell])
+
+    def conditions(self, cell: int) -> list[tuple[Runs, int]]:
+        """The one or two cells of `Runs` that define it."""
+        return self.batches[self.owners[cell]].conditions(self.places[cell])
+
+    @cached_property
+    def log_pvalues(self) -> np.ndarray:
+        """Each cell's, over its share of alpha. They hold only if the design `is_plain`."""
+        tails, more = self._log_tails(self._counts, self.sizes)
+        return tails - np.where(more, *self._log_shares[::-1])
+
+    @property
+    def floor(self) -> float:
+        """The smallest p-value that any cell could have."""
+        return as_pvalue((self._least - self._log_shares).min(initial=0))
+
+    def verdict(self, count: int, generator: np.random.Generator) -> Verdict:
+        """The best cell's −log p, and as the null that of ``count`` draws of its count."""
+        if (floor := self.floor) == 1:
+            return Verdict(0.0, 1.0, torch.zeros(count).double(), floor, "scan")
+        best = int(self.log_pvalues.argmin())
+        draws = generator.hypergeometric(self._n_y, self._n - self._n_y, self.sizes[best], count)
+        found = -self._log_tails(np.append(self._counts[best], draws), self.sizes[best])[0]
+        pvalue = as_pvalue(self.log_pvalues[best])
+        return Verdict(found[0], pvalue, torch.from_numpy(found[1:]), floor, "scan")
+
+    def permuted(self, units: Units) -> tuple[np.ndarray, Tensor, Tensor]:
+        """For groups and strata: the cells with the most of alpha, their U and log shares."""
+        shares = self._log_shares.max(0, initial=-np.inf)
+        cells = np.lexsort((-self.sizes, -shares))[: min(_MOST_PERMUTED, np.isfinite(shares).sum())]
+        means = units.standardised(units.means_of_sets(map(self.rows, cells)))
+        return cells, means, torch.from_numpy(shares[cells]).float()
+
+    def features(self, units: Units) -> list[FeatureSet]:
+        """Those cells as a statistic to fuse."""
+        _, means, shares = self.permuted(units)
+        means, shares = means.to(self.pooled.rows), shares.to(self.pooled.rows)
+        return [
+            FeatureSet(means, [(WEIGHTS["one cell"], lambda z2: (z2 / 2 + shares).logsumexp(1))])
+        ]
+
+    @cached_property
+    def _counts(self) -> np.ndarray:
+        second = ~self.pooled.first
+        return np.concatenate([self.sizes[:0], *(each.counts(second) for each in self.batches)])
+
+    def _log_tails(self, counts: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """On the side where each count of second-sample rows lies, and whether that is above."""
+        more = counts * self._n > sizes * self._n_y
+        marked = np.where(more, self._n_y, self._n - self._n_y)
+        return log_tail(np.where(more, counts, sizes - counts), sizes, marked, self._n), more
+
+    @cached_property
+    def _least(self) -> np.ndarray:
+        """The smallest log p-values ``(2, cells)``, for more of the first sample or the second."""
+        marked = np.array([[self._n - self._n_y], [self._n_y]])
+        sizes, inverse = np.unique(self.sizes, return_inverse=True)
+        return log_tail(np.minimum(sizes, marked), sizes, marked, self._n)[:, inverse]
+
+    @cached_property
+    def _log_shares(self) -> np.ndarray:
+        """Of alpha, ``(2, cells)``."""
+        able = self._least <= _REACH
+        cells = np.bincount(self.owners, able.sum(0), len(self.batches))
+        # Again, now that it is known among how many each would have to stand out.
+        able = self._least <= _REACH - np.log(cells.clip(1))[self.owners] / 2
+        cells = np.bincount(self.owners, able.sum(0), len(self.batches))
+        batches = Counter(each.family for each, n in zip(self.batches, cells, strict=True) if n)
+        rivals = cells * [batches[each.family] * len(batches) for each in self.batches]
+        return np.where(able, -np.log(rivals.clip(1))[self.owners], -np.inf)
+
+
+def log_tail(k: np.ndarray, size: np.ndarray, marked: np.ndarray, n: int) -> np.ndarray:
+    """A bound on log P(K ≥ k), for K the marked among ``size`` of ``n`` rows drawn at random.
+
+    Each term of the tail is at most r times the one before, where r is the ratio of the first
+    two. So the tail is at most P(K = k)/(1 − r): exact at the extreme, and within a tenth from
+    three standard deviations on.
+    """
+    k, size, marked = np.broadcast_arrays(k, size, marked)
+    factorials = torch.arange(1, n + 2, dtype=torch.float64).lgamma().numpy()
+
+    def choose(whole: np.ndarray | int, part: np.ndarray) -> np.ndarray:
+        return factorials[whole] - factorials[part] - factorials[whole - part]
+
+    term = choose(marked, k) + choose(n - marked, size - k) - choose(n, size)
+    ratio = (marked - k) / (k + 1) * (size - k) / (n - marked - size + k + 1)
+    return np.minimum(0, term - np.log(np.maximum(1 - ratio, 1e-300)))
+
+
+def as_pvalue(logarithm: float) -> float:
+    """Never above 1, and never 0."""
+    return max(math.exp(min(logarithm, 0)), SMALLEST_PVALUE)
+
+
+def _batches(pooled: Pooled, joint: bool) -> Iterator[Runs | Crossed]:
+    columns = pooled.raw
+    singles = [[runs for runs in of_column(*each) if len(runs.marks)] for each in columns]
+    given = pooled.table.given if pooled.table else ()
+    yield from (runs for own in singles for runs in own if runs.columns[0] not in given)
+    if not joint:
+        return
+    if len(singles) > 1:
+        yield _crossed(singles, len(pooled))
+    numbers = {name: values for name, values, kind in columns if kind == "number"}
+    for relation in relations(numbers):
+        errors = abs(relation.residuals(numbers))
+        order = (-errors).argsort()[: np.isfinite(errors).sum()]
+        if len(order) > 2:
+            lowest = -errors[order]
+            marks = np.unique(np.append(tails(lowest), -relation.noise))
+            stops, names = lowest.searchsorted(marks), (relation.subject, *relation.terms)
+            kept = (stops > 0) & (stops < len(order))
+            marks, stops = -marks[kept], stops[kept]
+            yield Runs("relations", names, "relation", marks, order, 0 * stops, stops, relation)
+    if pooled.rows[0].numel() > 1 and len(pooled) >= 4 * _NEAREST[-1]:
+        yield _neighbourhoods(pooled.rows.flatten(1))
+
+
+def _crossed(singles: Sequence[Sequence[Runs]], n: int) -> Crossed:
+    """The columns take turns: blanks, then halves and quarters, then the commonest values."""
+    turns = []
+    for own in singles:
+        ordered = any(runs.family == "tails" for runs in own)
+        cells: list[tuple[float, Runs, int]] = []
+        for runs in own:
+            sizes = runs.sizes
+            if runs.kind == "missing":
+                cells.append((0, runs, 0))
+            elif runs.family == "tails":
+                near = {int(abs(sizes - n * share).argmin()): share for share in (0.2, 0.5)}
+                cells += [(1 - share, runs, at) for at, share in near.items()]
+            elif runs.family == "values" and (not ordered or len(sizes) <= _CROSSED_VALUES):
+                common = np.argsort(-sizes, kind="stable")[:_CROSSED_VALUES]
+                cells += [(2 - sizes[at] / n, runs, at) for at in common if sizes[at] >= 8]
+        turns += enumerate(cell[1:] for cell in sorted(cells, key=lambda cell: cell[0]))
+    most = int(np.clip(math.sqrt(4e9 / n), *_CROSSED))
+    return Crossed([cell for _, cell in sorted(turns, key=lambda turn: turn[0])[:most]], n)
+
+
+def _neighbourhoods(rows: Tensor) -> Runs:
+    """The nearest rows of those that have the closest neighbours: near-copies make a clump."""
+    pilot = rows[: int(np.clip(len(rows) // 4, min(len(rows), 1024), _PILOT))]
+    chunks = pilot.split(256)
+    gaps = []
+    for index, chunk in enumerate(chunks):
+        distances = squared_distances(chunk, pilot)
+        distances.diagonal(256 * index).fill_(math.inf)
+        gaps.append(distances.amin(1))
+    centres = torch.cat(gaps).argsort(stable=True)[:_CENTRES]
+    best, places, step = [], [], max(256, _CHUNK_ENTRIES // _CENTRES)
+    for start in range(0, len(rows), step):
+        distances = squared_distances(rows[centres], rows[start : start + step])
+        found = distances.topk(min(_NEAREST[-1], distances.shape[1]), largest=False)
+        best.append(found.values)
+        places.append(found.indices + start)
+    nearest = torch.cat(best, dim=1).argsort(dim=1, stable=True)[:, : _NEAREST[-1]]
+    order = torch.cat(places, dim=1).gather(1, nearest).cpu().numpy()
+    starts = (np.arange(len(order)) * _NEAREST[-1]).repeat(len(_NEAREST))
+    stops = starts + np.tile(_NEAREST, len(order))
+    marks = centres.cpu().numpy().repeat(len(_NEAREST))
+    return Runs("neighbours", (), "near", marks, order.ravel(), starts, stops)

@@ -1,0 +1,61 @@
+"""Statistics on the principal axes of the pooled rows, each scaled to unit variance.
+
+The mean square of those scores' differences is Hotelling's T² (1931), and a row's sum of their
+squares is its Mahalanobis distance. Both see the small axes, which hide behind the large ones in
+every other statistic.
+"""
+
+import torch
+from torch import Tensor
+
+from ntk2st.methods.statistics.fusion import WEIGHTS, FeatureSet, dense, sparse
+from ntk2st.methods.statistics.ranks import Ranks
+from ntk2st.methods.units import Units
+from ntk2st.networks.fused import inner_products
+from ntk2st.ntk.nystrom import positive_eigenpairs
+
+_MOST_FEATURES = 2048  # The eigenvectors of more take too long.
+_CUT = 1e-11  # Smaller axes are the rounding of float32 rows.
+_CHUNK_ENTRIES = 1 << 21
+_FAR = (0.01, 0.02, 0.04)  # Shares of the rows that count as far out.
+
+
+def axes(rows: Tensor, units: Units) -> list[FeatureSet]:
+    """A shift against the correlations, and rows that lie further out, in all axes or the small."""
+    rows = rows.flatten(1)
+    chunks = rows.split(max(1, _CHUNK_ENTRIES // rows.shape[1]))
+    lengths, sets = torch.cat([chunk.square().sum(1, keepdim=True) for chunk in chunks]), []
+    # With fewer rows the small axes are mostly chance.
+    if 1 < rows.shape[1] <= min(_MOST_FEATURES, len(rows) // 2):
+        exact = (chunk.cpu().double() for chunk in chunks)
+        variances, vectors = positive_eigenpairs(sum(each.T @ each for each in exact), _CUT)
+        if count := len(variances):
+            whitening = (vectors / variances.sqrt()).T.contiguous().to(rows)
+            squares = (inner_products(chunk, whitening).square_() for chunk in chunks)
+            starts = torch.tensor([0, count // 2, 7 * count // 8]).unique()
+            bands = (torch.arange(count)[:, None] >= starts).to(rows)
+            lengths = torch.cat([lengths, torch.cat([each @ bands for each in squares])], dim=1)
+            scores = units.standardised(units.means(lambda some: rows[some] @ whitening.T))
+            sets.append(
+                FeatureSet(
+                    scores,
+                    [
+                        (WEIGHTS["shift of many axes"], dense),
+                        (WEIGHTS["shift of one axis"], sparse),
+                    ],
+                )
+            )
+    if len(ranks := Ranks(lengths)):
+        levels = units.standardised(units.means(ranks.normal))
+        far = units.standardised(units.means(lambda some: _far(ranks.shares[some, :2])))
+        sets += [
+            FeatureSet(levels[:, :1], [(WEIGHTS["length of rows"], sparse)]),
+            FeatureSet(levels[:, 1:], [(WEIGHTS["white length"], sparse)]),
+            FeatureSet(far, [(WEIGHTS["far rows"], sparse)]),
+        ]
+    return sets
+
+
+def _far(ranks: Tensor) -> Tensor:
+    """Soft indicators of the highest ranks."""
+    return (1 / (1 + ((1 - ranks[:, :, None]) / ranks.new_tensor(_FAR)) ** 3)).flatten(1)
