@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,13 +11,15 @@ from torch import nn
 
 from ntk2st.data.arrays import as_table
 from ntk2st.data.pooled import Pooled
-from ntk2st.errors import InputError
-from ntk2st.explain import explain
+from ntk2st.data.strata import stratified
+from ntk2st.errors import InputError, check_between
+from ntk2st.explain.alike import too_alike
+from ntk2st.explain.explainer import Explainer
 from ntk2st.explain.warnings import data_warnings
 from ntk2st.io.tables import Table
 from ntk2st.methods import Method, Spectral
 from ntk2st.methods.base import as_method
-from ntk2st.methods.permutations import PermutationTest, least_sure, permutations_for
+from ntk2st.methods.permutations import PermutationTest, permutations_for
 from ntk2st.networks.isolation import as_device, isolated
 from ntk2st.result import TwoSampleResult
 from ntk2st.seeding import Seed
@@ -35,6 +38,8 @@ def two_sample_test(
     only: Iterable[str] = (),
     group: str | None = None,
     period: str | None = None,
+    given: Iterable[str] | str = (),
+    tolerance: float = 0.0,
     network: nn.Module | None = None,
     device: torch.device | str = "cpu",
 ) -> TwoSampleResult:
@@ -62,6 +67,9 @@ def two_sample_test(
         only: If any, the columns to compare.
         group: A column whose value says which rows belong together, such as a patient.
         period: ``"day"``, ``"week"`` or ``"month"``, if ``group`` holds dates that count by it.
+        given: Columns within whose values to compare, such as a site, so that a change in their
+            mix alone is no difference. A number with many values is binned.
+        tolerance: Reject only if more than this share of the rows is shown to have changed.
         network: With ``method="spectral"``, short for ``Spectral(network=network)``.
         device: Where to compute.
 
@@ -88,7 +96,7 @@ def two_sample_test(
             )
         method = replace(method, network=network)
     table = as_table(x, y, ignore, group, only=only, period=period)
-    return compare(table, method, test, streams, device)
+    return compare(stratified(table, given), method, test, streams, device, tolerance)
 
 
 @isolated()
@@ -98,14 +106,39 @@ def compare(
     test: PermutationTest,
     seed: Seed,
     device: torch.device | str = "cpu",
-    check_data: bool = True,
+    tolerance: float = 0.0,
 ) -> TwoSampleResult:
-    """`two_sample_test` for samples that have been read; ``check_data`` looks for telltale rows."""
-    tested = Pooled.of(table, seed, device).matched(seed.generator("matching"))
-    verdict = least_sure([method(pooled, test, seed) for pooled in tested])
-    result = test.result(verdict, method.name, table.n_x, table.n_y, seed)
+    """`two_sample_test` for samples that have been read."""
+    if tolerance != 0:
+        check_between("tolerance", tolerance, 0, 1)
+    whole = Pooled.of(table, seed, device)
+    result, tested = method.decide(whole, test, seed)
+    explainer = Explainer(whole, tested, seed, test.alpha, result.pvalue)
+    if tolerance:
+        result = _beyond(result, explainer, float(tolerance), test)
+    doubts = (*data_warnings(table), *too_alike(whole), *table.notes)
     return replace(
-        result,
-        warnings=(*result.warnings, *(data_warnings(table) if check_data else ()), *table.notes),
-        _explain=partial(explain, tested[-1], table.n_x, seed),
+        result, warnings=(*result.warnings, *doubts), _explanation=explainer, _write=_write_page
     )
+
+
+def _beyond(
+    result: TwoSampleResult, explainer: Explainer, tolerance: float, test: PermutationTest
+) -> TwoSampleResult:
+    """The result for a tolerance: the samples must differ, and the changed share exceed it."""
+    pvalue = max(result.pvalue, explainer.share.pvalue(tolerance))
+    result = replace(result, pvalue=pvalue, tolerance=tolerance)
+    if not result.can_reject or test.reaches(explainer.share.floor(tolerance)):
+        return result
+    few = (
+        f"There are too few {'rows' if explainer.whole.is_plain else 'groups or matching rows'} to "
+        f"ever show a change in more than {100 * tolerance:g}% of them, however much they differ."
+    )
+    return replace(result, can_reject=False, warnings=(few, *result.warnings))
+
+
+def _write_page(result: TwoSampleResult, path: str | PathLike[str]) -> None:
+    from ntk2st.explain.outcome import Outcome
+    from ntk2st.report.comparison import write_page
+
+    write_page(Outcome(result), Path(path))

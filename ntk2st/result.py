@@ -1,14 +1,19 @@
 """The outcome of a two-sample test."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from html import escape
-from typing import Any, NamedTuple
+from os import PathLike
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ntk2st.errors import InputError
 from ntk2st.formats import RESULT
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 CANNOT_REJECT = "The test could not reject."
 # What each part of a test looks at.
@@ -23,6 +28,9 @@ PARTS = {
     "sequential": "a network trained block by block",
     "split": "a network trained on half the rows",
 }
+COLUMNS = {"column": object, "pvalue": float, "changed": bool, "distance": float}
+COLUMNS |= {"low": float, "high": float, "description": object}
+SUBGROUPS = {"description": object, "columns": object, "n_x": int, "n_y": int, "pvalue": float}
 
 
 class EffectSize(NamedTuple):
@@ -37,17 +45,39 @@ class EffectSize(NamedTuple):
     high: float
 
 
-class Explanation(NamedTuple):
-    """What differs; see the properties of `TwoSampleResult`."""
+class Explanation:
+    """What differs; see the properties of `TwoSampleResult`. This one has no rows to tell from."""
 
-    importances: dict[str, float]
-    effect_size: EffectSize | None = None
-    typical_rows: tuple[tuple[int, ...], tuple[int, ...]] = ((), ())
+    @cached_property
+    def importances(self) -> dict[str, float]:
+        return {}
+
+    @cached_property
+    def effect_size(self) -> EffectSize | None:
+        return None
+
+    @cached_property
+    def typical_rows(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        return (), ()
+
+    @cached_property
+    def changed_share(self) -> float:
+        return 0.0
+
+    @cached_property
+    def columns(self) -> "pd.DataFrame":
+        return as_frame([], COLUMNS)
+
+    @cached_property
+    def subgroups(self) -> "pd.DataFrame":
+        return as_frame([], SUBGROUPS)
 
 
-def unexplained() -> Explanation:
-    """For a result that no longer has its rows."""
-    return Explanation({})
+def as_frame(rows: Sequence[Sequence[object]], types: dict[str, type]) -> "pd.DataFrame":
+    """A table whose columns have their types even if it is empty."""
+    import pandas as pd
+
+    return pd.DataFrame(rows, columns=list(types), dtype=object).astype(types)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,6 +97,8 @@ class TwoSampleResult:
         warnings: Reasons to doubt the verdict, a sentence each.
         can_reject: False if the rows or the permutations are too few for any p-value to reach
             ``alpha``. The result then says nothing about the samples.
+        tolerance: The share of rows that was allowed to change. The p-value is for the hypothesis
+            that no more did.
     """
 
     method: str
@@ -79,8 +111,12 @@ class TwoSampleResult:
     null_distribution: np.ndarray
     part: str = "split"
     warnings: tuple[str, ...] = ()
-    _explain: Callable[[], Explanation] = field(default=unexplained)
+    _explanation: Explanation = field(default_factory=Explanation)
     can_reject: bool = field(default=True, kw_only=True)
+    tolerance: float = field(default=0.0, kw_only=True)
+    _write: Callable[["TwoSampleResult", str | PathLike[str]], None] | None = field(
+        default=None, kw_only=True
+    )
 
     def __post_init__(self) -> None:
         self.null_distribution.setflags(write=False)
@@ -90,9 +126,35 @@ class TwoSampleResult:
         """Whether the samples differ at level ``alpha``."""
         return self.pvalue <= self.alpha
 
-    @cached_property
-    def _explanation(self) -> Explanation:
-        return self._explain()
+    @property
+    def columns(self) -> "pd.DataFrame":
+        """A row for each column, most changed first.
+
+        ``pvalue`` is adjusted for all the columns, and ``changed`` says if it is at most alpha.
+        ``distance``, with its interval from ``low`` to ``high``, is Kolmogorov and Smirnov's for
+        numbers and total variation for labels. ``description`` gives the change in words.
+        """
+        return self._explanation.columns.copy()
+
+    @property
+    def subgroups(self) -> "pd.DataFrame":
+        """Sets of rows that one sample has more of, strongest first.
+
+        Each has its ``description``, the ``columns`` that define it, its rows ``n_x`` and ``n_y``
+        in the two samples, and a ``pvalue`` that is adjusted for the search.
+        """
+        return self._explanation.subgroups.copy()
+
+    @property
+    def changed_share(self) -> float:
+        """A lower confidence bound, at level alpha, on the share of rows that changed."""
+        return self._explanation.changed_share
+
+    def report(self, path: str | PathLike[str]) -> None:
+        """Write the findings as one self-contained HTML page, which holds some real rows."""
+        if self._write is None:
+            raise InputError("this result has no rows to draw; for a run, use ntk2st report FOLDER")
+        self._write(self, path)
 
     @property
     def importances(self) -> dict[str, float]:
@@ -112,6 +174,13 @@ class TwoSampleResult:
     @property
     def verdict(self) -> str:
         """The finding in a sentence."""
+        if self.tolerance and self.can_reject:
+            more = f"more than {100 * self.tolerance:g}% of the rows"
+            return (
+                f"{more.capitalize()} changed."
+                if self.reject
+                else f"No change in {more} was shown."
+            )
         if self.reject:
             return "The samples differ."
         return "No difference was detected." if self.can_reject else CANNOT_REJECT
@@ -138,8 +207,12 @@ class TwoSampleResult:
         facts = [(line[:13].strip(), line[13:]) for line in lines]
         if self.reject and (effect := self.effect_size):
             facts.append(("effect", "AUC {:.3f}, 95% interval {:.3f} to {:.3f}".format(*effect)))
-        if self.reject and (top := list(self.importances.items())[:5]):
-            facts.append(("columns", ", ".join(f"{name} ({score:.1f})" for name, score in top)))
+        if self.reject:
+            changed = self.columns[self.columns.changed][:5]
+            facts += [
+                ("column", f"{row.column}: {row.description}") for row in changed.itertuples()
+            ]
+            facts += [("subgroup", words) for words in self.subgroups.description[:3]]
         left = ' style="text-align: left"'
         rows = "".join(f"<tr><th{left}>{a}</th><td{left}>{escape(b)}</td></tr>" for a, b in facts)
         # The classes keep MathJax from reading a $ in a column's name.

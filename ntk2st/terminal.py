@@ -83,4 +83,6 @@ def printable(text: str, limit: int | None = None) -> str:
 def show(text: str) -> None:
     """Print, spelling out whatever standard output cannot encode."""
     encoding = sys.stdout.encoding or "utf-8"
+    if not "→".encode(encoding, "ignore"):
+        text = text.replace("→", "->").replace("−", "-")
     print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)

@@ -8,6 +8,7 @@ from tqdm import tqdm
 
 from ntk2st.api import compare
 from ntk2st.commands.flags import METHOD_FILES, Options
+from ntk2st.data.strata import stratified
 from ntk2st.errors import InputError
 from ntk2st.explain.outcome import Kind, Outcome
 from ntk2st.io.tables import read_table
@@ -31,7 +32,8 @@ def run(options: Options, record: dict[str, Any]) -> int:
         table, kind = _read(options)
     with _status(f"Testing {table.n_x:,} against {table.n_y:,} {kind}s"):
         test = PermutationTest(options.alpha, options.permutations)
-        outcome = Outcome(table, compare(table, method, test, Seed(options.seed), device), kind)
+        table, seed = stratified(table, options.given), Seed(options.seed)
+        outcome = Outcome(compare(table, method, test, seed, device, options.tolerance), kind)
     with _status("Measuring the difference"):
         record |= as_record(outcome) if options.json else {}
         told = "" if options.json else as_text(outcome)

@@ -15,7 +15,7 @@ from ntk2st.storage import method_files
 
 METHOD_FILES = (".yaml", ".yml")
 MAX_PERMUTATIONS = 1_000_000
-_TABLE_OPTIONS = ("by", "group", "period", "ignore", "only", "decimal", "dates", "sheet")
+_TABLE_OPTIONS = ("by", "group", "given", "period", "ignore", "only", "decimal", "dates", "sheet")
 _EPILOG = """\
 examples:
   ntk2st test last_month.csv this_month.xlsx --report report.html
@@ -38,6 +38,7 @@ class Options:
     by: str | None
     group: str | None
     period: str | None
+    given: list[str]
     ignore: list[str]
     only: list[str]
     decimal: str | None
@@ -49,6 +50,7 @@ class Options:
     method: str
     device: str
     alpha: float
+    tolerance: float
     permutations: int
     seed: int
     json: bool
@@ -74,6 +76,8 @@ def parse(argv: Sequence[str]) -> Options:
     """
     given = _parser().parse_intermixed_args(argv)
     check_between("--alpha", given.alpha, 0, 1)
+    if given.tolerance:
+        check_between("--tolerance", given.tolerance, 0, 1)
     check_integer("--seed", given.seed, 0, 2**63 - 1)
     given.permutations = _enough(given.permutations, given.alpha)
     options = Options(**vars(given))
@@ -108,6 +112,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--group", metavar="COLUMN", help="rows that share its value belong together (a patient)")
     periods = "dates in --group or --by count by this period"
     add("--period", choices=("day", "week", "month"), metavar="day|week|month", help=periods)
+    strata = "compare within its values, apart from their mix; repeatable"
+    add("--given", metavar="COLUMN", action="append", default=[], help=strata)
     add("--ignore", metavar="COLUMN", action="append", default=[], help="leave out; repeatable")
     add("--only", metavar="COLUMN", action="append", default=[], help="keep only; repeatable")
     add("--decimal", choices=(".", ","), metavar=".|,", help="the decimal mark, if ambiguous")
@@ -130,6 +136,8 @@ def _parser() -> argparse.ArgumentParser:
         "--device", metavar="D", default="cpu", help="where to compute, such as cuda (default: cpu)"
     )
     add("--alpha", metavar="A", type=float, default=0.05, help="the level (default: 0.05)")
+    enough = "reject only if more than this share of the rows changed, such as 0.05"
+    add("--tolerance", metavar="S", type=float, default=0.0, help=enough)
     add("--permutations", metavar="B", type=int, help="default: 999, more for an alpha under 0.01")
     add("--seed", metavar="S", type=int, default=0, help="choose it before you look (default: 0)")
 

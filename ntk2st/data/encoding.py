@@ -127,7 +127,18 @@ def as_floats(values: pd.Series) -> tuple[np.ndarray, Kind]:
         return np.where(codes < 0, np.nan, codes), "category"
     if values.dtype.kind == "M":
         return _numbers(values) / 86_400, "date"
-    return values.to_numpy(), "number"
+    return _tied(values.to_numpy()), "number"
+
+
+def _tied(numbers: np.ndarray) -> np.ndarray:
+    """Numbers that agree in the 15 digits that a spreadsheet keeps, made one."""
+    ordered = np.sort(numbers)
+    gaps = ordered[1:] / 2 - ordered[:-1] / 2
+    close = gaps <= 1e-14 * abs(ordered[1:])
+    if not (close & (gaps > 0)).any():
+        return numbers
+    lowest = ordered[np.r_[True, ~close]]
+    return lowest[lowest.searchsorted(numbers, "right") - 1]
 
 
 def _span(numbers: np.ndarray) -> tuple[float, float]:

@@ -12,6 +12,7 @@ from ntk2st.data.design import Design
 from ntk2st.data.encoding import Encoding, as_floats, canonical_order
 from ntk2st.data.samples import Samples
 from ntk2st.data.scaling import scaled_by_column, scaled_together
+from ntk2st.data.strata import strata_of
 from ntk2st.errors import InputError
 from ntk2st.io.tables.kinds import Kind
 from ntk2st.io.tables.table import Table
@@ -71,18 +72,10 @@ class Pooled(Design):
             rows = scaled_by_column(torch.from_numpy(encoding(frame)[origins]), owners)
         else:
             rows, columns = scaled_together(torch.from_numpy(table.features[origins])), ()
-        first, strata = origins < table.n_x, None
-        if table.given:
-            keys = table.frame.groupby(sorted(table.given), observed=True, dropna=False)
-            strata = keys.ngroup().to_numpy()[origins]
+        first, strata = origins < table.n_x, strata_of(table)[origins] if table.given else None
         pooled = cls(first, groups, rows.to(device), origins, columns, table, strata=strata)
         if pooled.smaller > 1 or 0 in pooled.sides or len(pooled.sides) < 3:
             pooled.check_size()  # One group can be set against many, if nothing is trained.
-        if not pooled.weights.any():
-            raise InputError(
-                f"no value of {', '.join(map(repr, table.given))} occurs in both samples, so "
-                "there is no stratum to compare them in"
-            )
         return pooled
 
     @cached_property

@@ -13,17 +13,27 @@ _FEWEST = 5  # Held-out groups in each sample.
 _TYPICAL = 8
 
 
-def effect_size(scores: np.ndarray, held_out: Design) -> EffectSize | None:
+def effect_size(
+    scores: np.ndarray, held_out: Design, tried: int = 1, crossed: bool = False
+) -> EffectSize | None:
     """The area under the ROC curve, with Wilson's interval at its effective sample size.
 
     Each group counts once in its sample, however many rows it has. The effective size comes from
     the variance of DeLong et al. (1988), summed within each group. It is at most that of
-    indistinguishable samples, since the variance vanishes as the overlap does.
+    indistinguishable samples, since the variance vanishes as the overlap does. Strata are given
+    the same mix in both samples.
+
+    Args:
+        scores: Of the held-out rows.
+        held_out: Their design.
+        tried: The models that this may be the best of. The interval holds for all together.
+        crossed: Whether each row helped to train the models that score the others, which can
+            double the variance.
     """
-    if held_out.smaller < _FEWEST:
-        return None
     cells = 2 * held_out.groups + held_out.first
-    weights = 1 / np.bincount(cells)[cells]
+    weights = 1 / np.bincount(cells)[cells] if held_out.strata is None else held_out.weights
+    if held_out.smaller < _FEWEST or not weights.any():
+        return None
     x, y = (scores[rows] for rows in held_out.masks)
     of_x, of_y = (weights[rows] / weights[rows].sum() for rows in held_out.masks)
     wins, losses = _share_below(x, y, of_y), 1 - _share_below(y, x, of_x)
@@ -35,7 +45,7 @@ def effect_size(scores: np.ndarray, held_out: Design) -> EffectSize | None:
 
     most = 3 / (of_x @ of_x + of_y @ of_y)
     n = min(auc * (1 - auc) / variance, most) if variance > 1e-24 else held_out.smaller
-    spread = stdtrit(held_out.smaller - 1, 0.975) ** 2 / n
+    spread = stdtrit(held_out.smaller - 1, 1 - 0.025 / tried) ** 2 / n * (1 + crossed)
     centre, half = auc + spread / 2, math.sqrt(spread * (auc * (1 - auc) + spread / 4))
     low, high = (float(centre + sign * half) / float(1 + spread) for sign in (-1, 1))
     return EffectSize(auc, max(0.0, min(low, auc)), min(1.0, max(high, auc)))

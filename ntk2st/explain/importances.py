@@ -11,7 +11,7 @@ from ntk2st.methods.learning import Witness
 from ntk2st.methods.statistics.columns import column_means, shape_ratios
 from ntk2st.methods.statistics.pairs import product_means
 from ntk2st.methods.statistics.ranks import Ranks
-from ntk2st.methods.units import Units
+from ntk2st.methods.units import FUSED_UNITS, Units
 from ntk2st.networks.scoring import score
 from ntk2st.seeding import Seed
 
@@ -19,7 +19,9 @@ _SHUFFLED_COLUMNS = 32  # Those with the largest weights in the first layer.
 _SHUFFLED_ROWS = 20_000
 
 
-def importances(pooled: Pooled, witness: Witness, held_out: Pooled, seed: Seed) -> dict[str, float]:
+def importances(
+    pooled: Pooled, trained: tuple[Witness, Pooled] | None, seed: Seed
+) -> dict[str, float]:
     """The root of each column's summed squared standard scores, less what searching gives anyway.
 
     Its own statistics and those of its pairs are fitted to nothing, so they take every row. The
@@ -28,13 +30,13 @@ def importances(pooled: Pooled, witness: Witness, held_out: Pooled, seed: Seed) 
     that.
     """
     names, owners = np.unique(pooled.columns, return_inverse=True)
-    ranks, units = Ranks(pooled.rows), Units(pooled, seed.generator("importances"))
+    ranks, units = Ranks(pooled.rows), Units(pooled, seed.generator("importances"), FUSED_UNITS)
     alone, paired = np.zeros((2, len(names)))
     if len(ranks):
         alone = _alone(ranks, units, owners[ranks.columns.cpu().numpy()], len(names))
     if len(ranks) > 1:
         paired = _paired(ranks, units, owners[ranks.columns.cpu().numpy()], alone)
-    learned = _learned(witness, held_out, owners, seed) - alone.max() if len(names) > 1 else 0
+    learned = _learned(*trained, owners, seed) - alone.max() if trained and len(names) > 1 else 0
     scores = np.sqrt(alone + np.maximum(paired, learned))
     return {str(names[index]): float(scores[index]) for index in np.argsort(-scores, kind="stable")}
 

@@ -1,32 +1,65 @@
 """A result beside its rows, and the findings that the summary and the page share."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 import pandas as pd
 
-from ntk2st.explain.changes import describe
+from ntk2st.explain.changes import Sign
+from ntk2st.explain.explainer import Explainer
+from ntk2st.explain.subgroups import Subgroup
+from ntk2st.explain.values import listed, share
 from ntk2st.io.tables.table import Table
 from ntk2st.result import PARTS, TwoSampleResult
 from ntk2st.terminal import printable
 
 Kind = Literal["row", "image", "text"]
-JOINTLY = "only jointly with other columns"
-_TOP_COLUMNS = 6
+UNPLACED = "No single column, pair or subgroup shows the difference for sure."
+_FACTS = 6
+_SAME_ROWS = 0.9  # The correlation from which two changes are one fact.
 # The AUCs at which a Gaussian shift has Cohen's d of 0.8, 0.5 and 0.2.
 _SIZES = ((0.714, "large"), (0.638, "moderate"), (0.556, "small"), (0.0, "very small"))
+
+
+@dataclass
+class Fact:
+    """A change of one or more columns in the same rows. Its words are about the first."""
+
+    columns: list[str]
+    sign: Sign
+    partner: str | None = None
+
+    @property
+    def subject(self) -> str:
+        """The columns that the words are true of."""
+        return listed(self.columns if self._blank else self.columns[:1])
+
+    @property
+    def words(self) -> str:
+        likewise = self.columns[1:] and not self._blank
+        return self.sign.words + (f" (likewise {listed(self.columns[1:])})" if likewise else "")
+
+    @property
+    def _blank(self) -> bool:
+        return self.sign.words.startswith("missing")
 
 
 @dataclass(frozen=True)
 class Outcome:
     """What was compared and what was found. Every string that it gives is printable."""
 
-    table: Table
     result: TwoSampleResult
-    kind: Kind
+    kind: Kind = "row"
+
+    @property
+    def explainer(self) -> Explainer:
+        return cast(Explainer, self.result._explanation)
+
+    @property
+    def table(self) -> Table:
+        return cast(Table, self.explainer.whole.table)
 
     @property
     def names(self) -> list[str]:
@@ -40,26 +73,54 @@ class Outcome:
 
     @property
     def caveat(self) -> str:
-        """What follows a verdict other than "The samples differ"."""
-        if self.result.can_reject:
-            return "That does not rule one out: it may be too small to find with this much data."
-        return "Its p-value says nothing about the samples; the warning gives the cause."
+        """What follows a verdict that does not reject."""
+        if not self.result.can_reject:
+            return "Its p-value says nothing about the samples; the warning gives the cause."
+        if self.explainer.differs:
+            return (
+                "They do differ, and a larger change is not ruled out: no test can show sameness."
+            )
+        return "That does not rule one out: no test can show sameness."
+
+    @property
+    def plausible(self) -> str | None:
+        """What can be said in the place of sameness: the largest distance that the rows allow."""
+        if self.result.reject or not (ranked := self.explainer.ranked):
+            return None
+        worst = max(ranked, key=lambda column: column.distance.high)
+        return (
+            f"With this many rows, a single column may still differ in up to "
+            f"{np.ceil(100 * worst.distance.high):.0f}% of them ({printable(worst.name, 40)}), "
+            "and columns may differ jointly by more."
+        )
+
+    @property
+    def within(self) -> str | None:
+        """What the comparison is apart from."""
+        given = self.table.given
+        return f"Compared within each value of {listed(list(given))}." if given else None
 
     @property
     def found_by(self) -> str | None:
         """The part of a combined test that found the difference."""
-        combined = self.result.reject and self.result.method == "auto"
+        combined = self.explainer.differs and self.result.method == "auto"
         return PARTS.get(self.result.part) if combined else None
 
     @property
     def size(self) -> str | None:
         """The effect size in a word, if a difference was found and could be measured."""
         effect = self.result.effect_size
-        if effect is None or not self.result.reject:
+        if effect is None or not self.explainer.differs:
             return None
         if effect.low <= 0.5:
-            return "uncertain"
+            return "very small" if effect.high < _SIZES[-2][0] else "uncertain"
         return next(word for least, word in _SIZES if effect.auc >= least)
+
+    @property
+    def least_share(self) -> str | None:
+        """The changed share, rounded down, if there is one to speak of."""
+        least = np.floor(1000 * self.result.changed_share) / 1000
+        return share(least) if least else None
 
     @property
     def separation(self) -> str | None:
@@ -73,65 +134,61 @@ class Outcome:
             f"of the time (95% interval {low} to {high}; guessing gets 50%)."
         )
 
-    @property
-    def noise(self) -> float:
-        """The importance that the luckiest of this many unchanged columns may reach."""
-        return max(2.0, math.sqrt(2 * math.log(self.table.frame.shape[1])))
-
-    @property
-    def clear(self) -> bool:
-        """Whether some column stands above the noise, or there is only one to blame."""
-        scores = self.result.importances.values()
-        return len(scores) == 1 or max(scores, default=0) >= self.noise
-
     @cached_property
-    def changes(self) -> dict[str, str]:
-        """How each top column changed, if the test rejects. If none is `clear`, the best guess."""
-        if not self.result.reject:
-            return {}
-        ranked = list(self.result.importances.items())[:_TOP_COLUMNS]
-        top = [each for each in ranked if each[1] >= self.noise] or ranked[:1]
-        changes = {}
-        for name, score in top:
-            # A weak sign in the column by itself cannot account for a high score.
-            needed = min(max(score / 2, 2.3), 4) if len(ranked) > 1 else 0
-            joint = len(ranked) > 1 and score >= self.noise
-            otherwise = JOINTLY if joint else "no clear change by itself"
-            changes[name] = describe(*self.samples(name), needed) or otherwise
-        return changes
+    def facts(self) -> list[Fact]:
+        """The first few changes, each told once however many columns show it."""
+        facts: list[Fact] = []
+        for column in self.explainer.ranked:
+            for sign in column.signs:
+                if same := [fact for fact in facts if self._is_one(fact.sign, sign)]:
+                    same[0].columns.append(column.name)
+                elif len(facts) < _FACTS:
+                    facts.append(Fact([column.name], sign))
+            told = any(fact.partner == column.name for fact in facts)
+            if len(column.partners) == 1 and not told and len(facts) < _FACTS:
+                words = f"only jointly with {listed(column.partners)}"
+                facts.append(Fact([column.name], Sign(0, words), column.partners[0]))
+        return facts
 
     @property
-    def joint(self) -> list[str]:
-        """The top columns that show no change by themselves."""
-        return [name for name, change in self.changes.items() if change == JOINTLY]
+    def untold(self) -> int:
+        """How many changed columns are in none of the `facts`."""
+        told = {name for fact in self.facts for name in fact.columns}
+        return sum(bool(each.signs) and each.name not in told for each in self.explainer.ranked)
+
+    @property
+    def subgroups(self) -> list[Subgroup]:
+        """Those that add to the `facts`: they are not about one column that those tell of."""
+        told = {name for fact in self.facts if not fact.partner for name in fact.columns}
+        return [
+            each
+            for each in self.explainer.found
+            if len(each.columns) != 1 or each.columns[0] not in told
+        ]
 
     def samples(self, name: str) -> tuple[pd.Series, pd.Series]:
         """A column's values in the first sample and in the second; see `weights_of`."""
-        x, y = (self.table.frame[name].iloc[rows].set_axis(index) for rows, index in self._sides)
+        pooled = self.explainer.whole
+        x, y = (
+            self.table.frame[name]
+            .iloc[pooled.origins[rows]]
+            .set_axis(pd.Index(pooled.weights[rows], name="weight"))
+            for rows in (side & (pooled.weights > 0) for side in pooled.masks)
+        )
         return x, y
-
-    @cached_property
-    def _sides(self) -> list[tuple[slice | np.ndarray, pd.Index]]:
-        """Each sample's rows and their index. Groups count as in the test: once each."""
-        n_x, groups = self.table.n_x, self.table.groups
-        if groups is None:
-            return [
-                (slice(n_x), pd.RangeIndex(n_x)),
-                (slice(n_x, None), pd.RangeIndex(self.table.n_y)),
-            ]
-        x, y = np.split(groups, [n_x])
-        paired = np.isin(x, y), np.isin(y, x)
-        # Unpaired groups are compared only with those of the other sample.
-        lone = paired[0].all() or paired[1].all()
-        sides: list[tuple[slice | np.ndarray, pd.Index]] = []
-        for start, own, kept in zip((0, n_x), (x, y), paired, strict=True):
-            rows = np.flatnonzero(kept | (not lone))
-            weights = 1 / np.bincount(own[rows])[own[rows]]
-            weights *= weights.sum() / (weights @ weights)  # They sum to Kish's effective size.
-            index = pd.MultiIndex.from_arrays([own[rows], weights], names=["group", "weight"])
-            sides.append((start + rows, index))
-        return sides
 
     def typical(self, side: int) -> list[int]:
         """The typical rows of the first (0) or second (1) sample, as rows of the table."""
         return [int(row) + side * self.table.n_x for row in self.result.typical_rows[side]]
+
+    def _is_one(self, one: Sign, other: Sign) -> bool:
+        blank = [sign.words.startswith("missing") for sign in (one, other)]
+        if one.rows is None or other.rows is None or blank[0] != blank[1]:
+            return False
+        a, b = (sign.rows[:20_000].astype(float) for sign in (one, other))
+        first = self.explainer.whole.first[:20_000]
+        # Within the samples, or any two columns that give the sample away would be one.
+        for rows in [slice(None)] if blank[0] else [first, ~first]:
+            a[rows] -= a[rows].sum() / max(1, len(a[rows]))
+            b[rows] -= b[rows].sum() / max(1, len(b[rows]))
+        return bool(a @ b > _SAME_ROWS * np.sqrt((a @ a) * (b @ b)))

@@ -1,11 +1,59 @@
 """A column's values: counted, and written for people."""
 
+import math
 from collections.abc import Iterable
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from scipy.special import rel_entr
 
+from ntk2st.data.design import Design
 from ntk2st.terminal import printable
+
+
+class Sides(NamedTuple):
+    """Each row's weight in the first sample and in the second, and their effective sizes (Kish)."""
+
+    x: np.ndarray
+    y: np.ndarray
+    sizes: tuple[float, float]
+    groups: np.ndarray
+
+    @classmethod
+    def of(cls, design: Design) -> Self:
+        x, y = (design.weights * side for side in design.masks)
+        return cls(x, y, (0, 0), design.groups).within(np.ones(len(design), dtype=bool))
+
+    def within(self, rows: np.ndarray) -> Self:
+        """For the rows under a mask alone."""
+        x, y = (each * rows / (each @ rows or 1) for each in self[:2])
+        n_x, n_y = (1 / (np.square(np.bincount(self.groups, each)).sum() or 1) for each in (x, y))
+        return self._replace(x=x, y=y, sizes=(n_x, n_y))
+
+    def shares(self, rows: np.ndarray) -> str:
+        """The share of each sample that is under a mask, in words."""
+        first, second = self.x @ rows, self.y @ rows
+        rough = [f"{each:.0%}" for each in (first, second)]
+        coarse = abs(first - second) > 0.04 and all(0.02 < each < 0.98 for each in (first, second))
+        return " → ".join(rough if coarse else map(share, (first, second)))
+
+    def score(self, rows: np.ndarray) -> float:
+        """`scores` for the rows under a mask."""
+        return float(self.scores(self.x @ rows, self.y @ rows))
+
+    def scores(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """How many standard errors apart shares of the samples are: the root of the G statistic."""
+        shares = np.clip([first, second], 0, 1)
+        common = np.clip(np.average(shares, 0, self.sizes), 1e-15, 1 - 1e-15)
+        divergences = rel_entr(shares, common) + rel_entr(1 - shares, 1 - common)
+        return np.sqrt(np.maximum(2 * (self.sizes @ divergences), 0))
+
+    def mean_score(self, values: np.ndarray) -> float:
+        """The gap between the samples' means, in standard errors."""
+        common = (self.x * self.sizes[0] + self.y * self.sizes[1]) / sum(self.sizes)
+        variance = common @ (values - common @ values) ** 2 * sum(1 / n for n in self.sizes)
+        return abs((self.x - self.y) @ values) / math.sqrt(variance) if variance > 1e-18 else 0.0
 
 
 def is_dates(column: pd.Series) -> bool:
@@ -88,3 +136,10 @@ def _spelt(value: float, precision: int | str) -> str:
     if 10**precision <= abs(value) + 0.5 < 1e15:
         return f"{value:{comma}.0f}"
     return f"{value:{comma}.{precision}g}"
+
+
+def listed(names: list[str]) -> str:
+    """Up to three names, and how many more there are."""
+    shown = [printable(name, 32) for name in names[: 3 if len(names) == 3 else 2]]
+    *first, last = shown + [f"{len(names) - 2:,} more"] * (len(names) > 3)
+    return f"{', '.join(first)} and {last}" if first else last

@@ -19,13 +19,12 @@ from ntk2st.methods.statistics.local import local
 from ntk2st.methods.statistics.pairs import pairs
 from ntk2st.methods.statistics.ranks import Ranks
 from ntk2st.methods.statistics.texture import texture
-from ntk2st.methods.units import Units
+from ntk2st.methods.units import FUSED_UNITS, Units
 from ntk2st.networks.fused import reuse_freed_memory
 from ntk2st.seeding import Seed
 
 _FUSED = ("columns", "pairs", "axes", "local", "texture", "spectral")
 PARTS = (*_FUSED, "scan", "sequential")
-_MOST_UNITS = 1024  # A quarter of the usual time for the permutations, and no power lost.
 _LANDMARKS = 256  # Beside the other parts, twice as many add no power.
 _FEWEST_FEATURES = 3  # To train on. Two are seen whole by the statistics of pairs.
 _DRAWS_BEYOND = 5  # Of the trained part's null, expected beyond its share of alpha.
@@ -127,7 +126,7 @@ class Auto(Method):
         return {part: make() for part, make in makers.items() if part in self.parts}
 
     def _untrained(self, pooled: Pooled, test: PermutationTest, seed: Seed) -> Verdict:
-        units = Units(pooled, seed.generator("permutations"), _MOST_UNITS)
+        units = Units(pooled, seed.generator("permutations"), FUSED_UNITS)
         features, count, share = self.features(pooled, units), test.n_permutations, self.scan_share
         if not features:
             return Scan(pooled).verdict(count, seed.generator("scan"))

@@ -12,7 +12,8 @@ import yaml
 
 from ntk2st.data.pooled import Pooled
 from ntk2st.errors import InputError
-from ntk2st.methods.permutations import PermutationTest, Verdict
+from ntk2st.methods.permutations import PermutationTest, Verdict, least_sure
+from ntk2st.result import TwoSampleResult
 from ntk2st.seeding import Seed
 from ntk2st.storage import method_files
 
@@ -29,6 +30,14 @@ class Method(ABC):
     @abstractmethod
     def __call__(self, pooled: Pooled, test: PermutationTest, seed: Seed) -> Verdict:
         """Test the rows. Nothing that saw a row's label may score that row."""
+
+    def decide(
+        self, pooled: Pooled, test: PermutationTest, seed: Seed
+    ) -> tuple[TwoSampleResult, Pooled]:
+        """The result, and the rows that were tested once their groups were matched in size."""
+        tested, n_x = pooled.matched(seed.generator("matching")), int(pooled.first.sum())
+        verdict = least_sure([self(each, test, seed) for each in tested])
+        return test.result(verdict, self.name, n_x, len(pooled) - n_x, seed), tested[-1]
 
     def changed(self) -> list[str]:
         """The options that are not at their defaults."""
@@ -68,5 +77,7 @@ def as_method(method: object) -> Method:
 @cache
 def _named(path: Path) -> Method:
     options = yaml.safe_load(path.read_text("utf-8"))
-    options.pop("defaults", None)  # They bring the defaults of nested methods, as Python does.
+    # Its defaults list and the keys under it spell out nested methods, as Python's defaults do.
+    for nested in options.pop("defaults", ()):
+        options.pop(nested.partition("@")[2], None)
     return resolve_name(options.pop("_target_"))(**options)

@@ -13,6 +13,7 @@ from ntk2st.data.design import Design, places_within
 from ntk2st.stats import labels, measure
 
 MOST_UNITS = 4096  # With so many, bundling costs no power to speak of.
+FUSED_UNITS = 1024  # Where many features make them dear. Tried on the benchmarks, it costs none.
 _FEWEST_BUNDLES = 64  # In the smaller sample, so that its labellings stay plentiful.
 _FEWEST_IN_STRATUM = 8  # Likewise, in each stratum.
 _MOST_STRATIFIED = 16_384  # Units, for memory. Small strata cannot be bundled.

@@ -13,12 +13,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ntk2st.api import compare
 from ntk2st.data.arrays import as_table
+from ntk2st.data.pooled import Pooled
 from ntk2st.data.samples import Samples
 from ntk2st.data.tabular import Tabular
 from ntk2st.errors import DivergenceError
 from ntk2st.methods.protocol import Protocol
+from ntk2st.networks.isolation import isolated
 from ntk2st.networks.scoring import blind_order, score
 from ntk2st.result import TwoSampleResult
 from ntk2st.seeding import Seed
@@ -111,7 +112,9 @@ def one_test(protocol: Protocol, seed: Seed, device: torch.device) -> TwoSampleR
         rows = train.joined(test)
         table = replace(as_table(rows.x, rows.y), groups=rows.groups)
     own = Seed(int(seed.generator("method").integers(2**62)))
-    return compare(table, protocol.method, protocol.test, own, device, check_data=False)
+    with isolated():
+        result, _ = protocol.method.decide(Pooled.of(table, own, device), protocol.test, own)
+    return replace(result, warnings=(*result.warnings, *table.notes))
 
 
 def run_tests(protocol: Protocol, seeds: Sequence[Seed], on: Hardware, stop: Event) -> Outcomes:

@@ -1,4 +1,4 @@
-"""The page that ``--report`` writes. Its size does not grow with the rows or the columns."""
+"""The page that ``--report`` writes. Its size does not grow with the rows."""
 
 import warnings
 from collections.abc import Iterator
@@ -7,9 +7,10 @@ from typing import Any
 
 import matplotlib
 
-from ntk2st.explain.outcome import Outcome
-from ntk2st.explain.values import cell
+from ntk2st.explain.outcome import UNPLACED, Outcome
+from ntk2st.explain.values import cell, listed, share
 from ntk2st.io.pixels import thumbnail
+from ntk2st.io.tables.sample import counted
 from ntk2st.report import column_plots
 from ntk2st.report.page import Bar, Page, Panel, Picture, TextTable, as_yaml, render
 from ntk2st.report.plots import null_histogram
@@ -17,7 +18,7 @@ from ntk2st.result import PARTS
 from ntk2st.storage import write_text
 from ntk2st.terminal import printable
 
-_RANKED = 10
+_SUBGROUPS = 8
 _SHOWN_COLUMNS = 5
 _THUMBNAIL = 128
 # Labels are the user's text: never formulas, and set by the browser, which has every script.
@@ -37,33 +38,115 @@ def write_page(outcome: Outcome, path: Path) -> None:
 
 
 def _page(outcome: Outcome) -> Page:
-    result, kind = outcome.result, outcome.kind
-    facts = {"p-value": f"{result.pvalue:.4g}", "level": f"{result.alpha:g}"}
-    if effect := result.effect_size:
-        facts["effect size (AUC)"] = f"{effect.auc:.3f} ({effect.low:.3f} to {effect.high:.3f})"
-    if outcome.found_by:
-        facts["found by"] = outcome.found_by
+    result, kind, differs = outcome.result, outcome.kind, outcome.explainer.differs
+    facts = {"p-value": f"{result.pvalue:.4g}"}
+    if outcome.least_share:
+        facts[f"{kind}s that changed"] = f"at least {outcome.least_share}"
+    if outcome.size:
+        facts["size of the difference"] = outcome.size
+    if outcome.warnings:
+        facts["see below"] = counted(len(outcome.warnings), "warning")
 
-    size = f"The size of the difference is {outcome.size}." if outcome.size else ""
-    sentences = [size if result.reject else outcome.caveat, outcome.separation]
-    # Without a rejection, the top columns and the typical rows are those of chance.
-    found = [*_ranking(outcome), *_columns(outcome), *_typical(outcome)] if result.reject else []
+    headline = _headline(outcome)
+    lead = (
+        outcome.caveat
+        if not result.reject
+        else ""
+        if headline == result.verdict
+        else result.verdict
+    )
+    unplaced = differs and outcome.explainer.ranked and not (outcome.facts or outcome.subgroups)
+    sentences = [lead, UNPLACED if unplaced else "", outcome.within, outcome.separation]
+    # Without a difference, the typical rows are those of chance.
+    found = [*_changes(outcome), *_subgroups(outcome), *_columns(outcome)]
+    found += _typical(outcome) if differs else ()
     settings = {
         "method": result.method,
         "alpha": result.alpha,
+        "tolerance": result.tolerance,
         "permutations": len(result.null_distribution),
         "seed": result.seed,
     }
     counts = zip(outcome.names, (result.n_x, result.n_y), strict=True)
     return Page(
-        result.verdict,
-        " ".join(filter(None, sentences)),
+        headline,
+        " ".join(filter(None, [*sentences, outcome.plausible])),
         facts,
-        [*found, _null(outcome)],
+        [*found, *_all_columns(outcome), _null(outcome)],
         as_yaml(settings),
         samples=[f"{name} ({count:,} {kind}s)" for name, count in counts],
         warnings=outcome.warnings,
+        findings=len(found),
     )
+
+
+def _headline(outcome: Outcome) -> str:
+    """What changed, if that is known."""
+    changed = [column.name for column in outcome.explainer.ranked if column.signs]
+    facts = outcome.facts
+    if not outcome.result.reject or not (facts or outcome.subgroups):
+        return outcome.result.verdict
+    if len(facts) == 1 and changed:
+        return f"{facts[0].subject} changed: {facts[0].words}"
+    if changed:
+        return f"{listed(changed)}{' columns' * (len(changed) > 3)} changed."
+    if outcome.subgroups and (not facts or len(outcome.subgroups[0].columns) > 1):
+        return outcome.subgroups[0].description
+    return f"How {listed([facts[0].columns[0], str(facts[0].partner)])} go together has changed."
+
+
+def _changes(outcome: Outcome) -> Iterator[Panel]:
+    if len(outcome.facts) > 1:
+        more = counted(outcome.untold, "more changed column")
+        caption = "From the first sample to the second."
+        caption += f" The table below has {more}." * bool(outcome.untold)
+        rows = [[fact.subject, fact.words] for fact in outcome.facts]
+        yield Panel("What changed", caption, table=TextTable(["column", "change"], rows), wide=True)
+
+
+def _subgroups(outcome: Outcome) -> Iterator[Panel]:
+    if not (shown := outcome.subgroups[:_SUBGROUPS]):
+        return
+    bars = [
+        Bar(
+            each.name,
+            [part / max(each.shares) for part in each.shares],
+            [
+                f"{share(part)} ({n:,})"
+                for part, n in zip(each.shares, (each.n_x, each.n_y), strict=True)
+            ],
+        )
+        for each in shown
+    ]
+    caption = (
+        "The share of each sample's rows, and their number. Each pair of bars has its own scale. "
+        "Chance would hardly give any of these, even in a search of all such sets."
+    )
+    yield Panel("Rows that one sample has more of", caption, bars=bars, wide=True)
+
+
+def _all_columns(outcome: Outcome) -> Iterator[Panel]:
+    rows = [
+        [
+            printable(row.column, 60),
+            printable(row.description),
+            f"{row.distance:.3f} ({row.low:.3f} to {row.high:.3f})",
+            f"{row.pvalue:.2g}",
+        ]
+        for row in outcome.result.columns.itertuples()
+    ]
+    caption = (
+        "The distance is the largest gap between the samples' shares under one threshold or, for "
+        "labels, in one set of them: from 0 to 1. The p-values allow for having tried every column."
+    )
+    header = [
+        "column",
+        "change",
+        f"distance ({100 - 100 * outcome.result.alpha:g}% interval)",
+        "p-value",
+    ]
+    if rows:
+        yield Panel("All columns", caption, table=TextTable(header, rows), wide=True)
 
 
 def _null(outcome: Outcome) -> Panel:
@@ -78,34 +161,20 @@ def _null(outcome: Outcome) -> Panel:
             "the p-value allows for having tried several."
         )
     figure = null_histogram(result.null_distribution, result.statistic)
-    return Panel("Against chance", caption, figure)
-
-
-def _ranking(outcome: Outcome) -> Iterator[Panel]:
-    scores = list(outcome.result.importances.items())
-    if len(scores) < 2:
-        return
-    full = max(scores[0][1], outcome.noise)
-    bars = [
-        Bar(printable(name, 60), [score / full], [f"{score:.1f}"], faint=score < outcome.noise)
-        for name, score in scores[:_RANKED]
-    ]
-    caption = (
-        "The evidence in each column, alone or with others, in standard errors. "
-        f"Grey bars, under {outcome.noise:.1f}, may be noise."
-    )
-    if len(scores) > _RANKED:
-        caption += f" These are the first {_RANKED} of {len(scores):,} columns."
-    lead = "" if outcome.clear else "No column stands out; the first is only the best guess."
-    yield Panel("What differs", caption, lead=lead, bars=bars)
+    return Panel("Against chance", caption, figure, folded=True)
 
 
 def _columns(outcome: Outcome) -> Iterator[Panel]:
-    for name, change in outcome.changes.items():
-        if name in outcome.joint[:1]:
-            yield from _pair(outcome)
-        samples, title = outcome.samples(name), printable(name, 120)
-        lead = change.replace(" -> ", " → ")
+    drawn: dict[str, list[str]] = {}
+    for fact in outcome.facts:
+        if {fact.columns[0], fact.partner} & {*outcome.table.vectors}:
+            continue
+        if fact.partner:
+            yield from _pair(outcome, fact.columns[0], fact.partner)
+        else:
+            drawn.setdefault(fact.columns[0], []).append(fact.sign.words)
+    for name, words in drawn.items():
+        samples, title, lead = outcome.samples(name), printable(name, 120), "; ".join(words)
         if column_plots.has_levels(samples):
             bars, hidden = column_plots.level_bars(samples)
             rest = f" Labels that differ less, and are not shown: {hidden:,}." if hidden else ""
@@ -116,8 +185,7 @@ def _columns(outcome: Outcome) -> Iterator[Panel]:
             yield Panel(title, caption, figure, lead=lead, bars=column_plots.missing_bars(samples))
 
 
-def _pair(outcome: Outcome) -> Iterator[Panel]:
-    first, second = list(dict.fromkeys([*outcome.joint, *outcome.result.importances]))[:2]
+def _pair(outcome: Outcome, first: str, second: str) -> Iterator[Panel]:
     if figure := column_plots.scatter(outcome.samples(first), outcome.samples(second)):
         caption = (
             "Equally many rows of each sample, drawn at random. Look for places that one colour "
@@ -146,7 +214,8 @@ def _typical(outcome: Outcome) -> Iterator[Panel]:
 
 def _rows(outcome: Outcome, rows: list[int], side: int) -> TextTable:
     table = outcome.table
-    names = list(outcome.result.importances or table.frame)[:_SHOWN_COLUMNS]
+    names = [each.name for each in outcome.explainer.ranked] or list(table.frame)
+    names = [name for name in names if name in table.frame][:_SHOWN_COLUMNS]
     limit = 300 if outcome.kind == "text" else 40
     if table.lines is None:
         place, numbers = "row", [row - side * table.n_x + 1 for row in rows]

@@ -79,6 +79,7 @@ class Page:
         samples: The names of two samples, as the key to their colours.
         warnings: Reasons to doubt the finding.
         explanation: Why it came out so, in a few sentences right under the headline.
+        findings: How many of the panels come before the warnings.
     """
 
     headline: str
@@ -89,6 +90,7 @@ class Page:
     samples: Sequence[str] = ()
     warnings: Sequence[str] = ()
     explanation: str = ""
+    findings: int = 0
 
 
 def text(value: object) -> str:

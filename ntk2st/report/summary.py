@@ -5,18 +5,19 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any
 
-from ntk2st.explain.outcome import Outcome
+from ntk2st.explain.outcome import UNPLACED, Outcome
 from ntk2st.explain.values import cell
+from ntk2st.io.tables.sample import counted
 from ntk2st.result import to_record
-from ntk2st.terminal import printable
 
 _WIDTH = 88
 _EXAMPLES = 3
+_SUBGROUPS = 4
 
 
 def as_text(outcome: Outcome) -> str:
     """The verdict, its size, what differs, and the warnings."""
-    blocks = [_verdict(outcome), _columns(outcome), _examples(outcome), _warnings(outcome)]
+    blocks = [part(outcome) for part in (_verdict, _columns, _subgroups, _examples, _warnings)]
     return "\n\n".join(filter(None, ("\n".join(block) for block in blocks)))
 
 
@@ -29,6 +30,10 @@ def as_record(outcome: Outcome) -> dict[str, Any]:
         record
         | {
             "effect_size": effect._asdict() if effect else None,
+            "tolerance": result.tolerance,
+            "changed_share": result.changed_share,
+            "columns": result.columns.to_dict("records"),
+            "subgroups": result.subgroups.to_dict("records"),
             "importances": result.importances,
             "typical_rows": {"x": _places(outcome, 0), "y": _places(outcome, 1)},
         }
@@ -40,25 +45,42 @@ def _verdict(outcome: Outcome) -> Iterator[str]:
     yield from _wrapped(result.verdict if result.reject else f"{result.verdict} {outcome.caveat}")
     yield f"  first    {first} ({result.n_x:,} {outcome.kind}s)"
     yield f"  second   {second} ({result.n_y:,} {outcome.kind}s)"
+    if outcome.within:
+        yield from _wrapped(outcome.within, "  given    ")
     found = f"; found by: {outcome.found_by}" if outcome.found_by else ""
     relation = "<=" if result.reject else ">"
     yield f"  p-value  {result.pvalue:.4g} {relation} alpha {result.alpha:g}{found}"
     if outcome.separation:
         size = f"{outcome.size.capitalize()}. " if outcome.size else ""
+        if outcome.least_share:
+            size += f"At least {outcome.least_share} of the {outcome.kind}s changed. "
         yield from _wrapped(size + outcome.separation, "  effect   ")
+    if outcome.plausible:
+        yield from _wrapped(outcome.plausible, "  at most  ")
 
 
 def _columns(outcome: Outcome) -> Iterator[str]:
-    if outcome.changes:
-        lead = "What differs" if outcome.clear else "No column stands out. The best guess"
-        yield f"{lead} (first -> second):"
-        names = [printable(name, 32) for name in outcome.changes]
-        for name, change in zip(names, outcome.changes.values(), strict=True):
-            yield f"  {name:{max(map(len, names))}}  {change}"
+    if not outcome.facts:
+        if outcome.explainer.differs and outcome.explainer.ranked and not outcome.subgroups:
+            yield UNPLACED
+        return
+    yield "What differs (first → second):"
+    width = min(32, max(len(fact.subject) for fact in outcome.facts))
+    for fact in outcome.facts:
+        yield f"  {fact.subject:{width}}  {fact.words}"
+    if outcome.untold:
+        yield f"  and {counted(outcome.untold, 'more changed column')}; --report has them all"
+
+
+def _subgroups(outcome: Outcome) -> Iterator[str]:
+    if outcome.subgroups:
+        yield "Rows that one sample has more of (first → second):"
+    for subgroup in outcome.subgroups[:_SUBGROUPS]:
+        yield f"  {subgroup.description}"
 
 
 def _examples(outcome: Outcome) -> Iterator[str]:
-    if outcome.kind == "row" or not outcome.result.reject:
+    if outcome.kind == "row" or not outcome.explainer.differs:
         return
     labels, limit = outcome.table.frame.iloc[:, 0], _WIDTH - 2 if outcome.kind == "text" else 4096
     for side, name in enumerate(outcome.names):
@@ -102,5 +124,7 @@ def _plain(value: Any) -> Any:
     """NumPy's scalars as Python's, and null for the numbers that JSON lacks."""
     if isinstance(value, dict):
         return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_plain(each) for each in value]
     value = value.item() if hasattr(value, "item") else value
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -20,6 +20,8 @@ _MEANINGS = {
     "date": ("order of day and month", "--dates dmy or --dates mdy", "with pandas.to_datetime"),
 }
 
+_PROBES = (8, 1000)  # First cells to try a cast on, since each cell that fails it is slow.
+
 
 @dataclass(frozen=True, eq=False)
 class Reading:
@@ -56,7 +58,8 @@ def read_part(part: Part) -> Reading:
             return Reading(part, "number", numbers)
         for kind in (DATE, ZONED):  # Arrow reads ISO 8601 far faster than anything else.
             with suppress(pa.ArrowInvalid):
-                cells[:1000].cast(kind)  # Failing on the whole column would be slow.
+                for probe in _PROBES:
+                    cells[:probe].cast(kind)
                 cells = cells.cast(kind)
                 break
         else:
@@ -78,7 +81,7 @@ def _bare_numbers(text: pa.Array) -> dict[str, np.ndarray]:
     held, values = {mark for mark in MARKS if mark.encode() in characters}, {}
     for mark in MARKS if held else [""]:
         with suppress(ValueError):
-            for cells in (text[:1000], text):  # Failing on the whole column would be slow.
+            for cells in (*(text[:probe] for probe in _PROBES), text):
                 for thousands in held - {mark}:
                     if pc.match_substring_regex(cells, GRAMMARS[mark].pattern).false_count:
                         raise ValueError(f"{thousands} does not stand between thousands")

@@ -6,10 +6,14 @@ from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 
-Kind = Literal["value", "missing", "under", "over", "rounded", "rare", "relation", "near"]
+Kind = Literal[
+    "value", "missing", "under", "over", "rounded", "rare", "unusual", "relation", "near"
+]
 _RATIO = 1.45  # Between the sizes of successive tails.
 _RARE = np.array([1, 2, 4, 8])
+_UNUSUAL = np.array([0.01, 0.04, 0.15, 0.35])
 _DECIMALS = range(-2, 5)
 _SPIKE = 5  # A value stands out if it is this many times as common as those beside it.
 
@@ -41,8 +45,8 @@ class Runs:
         return self.stops - self.starts
 
     def counts(self, marked: np.ndarray) -> np.ndarray:
-        """How many of each cell's rows are under a mask."""
-        totals = np.zeros(len(self.order) + 1, dtype=np.int64)
+        """How many of each cell's rows are under a mask; or of weights, their sum."""
+        totals = np.zeros(len(self.order) + 1, dtype=np.result_type(marked, np.int64))
         marked[self.order].cumsum(out=totals[1:])
         return totals[self.stops] - totals[self.starts]
 
@@ -161,6 +165,21 @@ def of_column(name: str, values: np.ndarray, kind: str) -> Iterator[Runs]:
         yield runs("odd", "over", marks[~below], gaps[~below], present)
     if kind == "number":
         yield from lowest("rare", "rounded", decimals(values), np.array(_DECIMALS))
+
+
+def of_pair(names: tuple[str, str], first: np.ndarray, second: np.ndarray) -> Runs:
+    """Rows whose two values seldom go together, as a city with another country; given as codes.
+
+    The measure is the pair's count over that of the rarer of its two values.
+    """
+    pairs = pd.factorize(first * (second.max() + 1) + second)[0]
+    both, one, other = (np.bincount(codes)[codes] for codes in (pairs, first, second))
+    levels = _UNUSUAL.searchsorted(both / np.minimum(one, other)).astype(np.int8)
+    stops, firsts = np.unique(np.bincount(levels, minlength=5).cumsum()[:-1], return_index=True)
+    kept = (stops > 0) & (stops < len(first) / 4)
+    order = levels.argsort(kind="stable")[: stops[kept].max(initial=0)]
+    marks, stops = _UNUSUAL[firsts][kept], stops[kept]
+    return Runs("unusual", names, "unusual", marks, order, 0 * stops, stops)
 
 
 def tails(values: np.ndarray) -> np.ndarray:

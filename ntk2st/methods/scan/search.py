@@ -4,14 +4,16 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import combinations, islice
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from ntk2st.data.pooled import Pooled
 from ntk2st.methods.permutations import Verdict
-from ntk2st.methods.scan.cells import Crossed, Runs, of_column, tails
+from ntk2st.methods.scan.cells import Crossed, Runs, of_column, of_pair, tails
 from ntk2st.methods.scan.relations import relations
 from ntk2st.methods.statistics.fusion import WEIGHTS, FeatureSet
 from ntk2st.methods.statistics.local import squared_distances
@@ -24,6 +26,7 @@ _NEAREST = np.array([8, 16, 32, 64])
 _CENTRES, _PILOT = 128, 4096  # A clump of 0.2% of the rows has eight among the pilot's.
 _CROSSED = (128, 512)  # Conditions to pair, the fewer for many rows; and of one column:
 _CROSSED_VALUES = 48
+_PAIRS, _PAIRED_ROWS = (20, 200), 4_000_000  # Pairs of columns to count, the fewer for many rows.
 _MOST_PERMUTED = 4096  # Cells, if they have to go through the permutations.
 _CHUNK_ENTRIES = 1 << 21
 
@@ -40,9 +43,9 @@ class Scan:
         places: Each cell's number within that.
     """
 
-    def __init__(self, pooled: Pooled, joint: bool = True) -> None:
+    def __init__(self, pooled: Pooled) -> None:
         self.pooled, self._n, self._n_y = pooled, len(pooled), int((~pooled.first).sum())
-        self.batches = [each for each in _batches(pooled, joint) if len(each.sizes)]
+        self.batches = [each for each in _batches(pooled) if len(each.sizes)]
         counts = np.array([len(each.sizes) for each in self.batches], dtype=int)
         self.owners = np.arange(len(counts)).repeat(counts)
         self.places = np.arange(counts.sum()) - (counts.cumsum() - counts)[self.owners]
@@ -55,6 +58,14 @@ class Scan:
     def conditions(self, cell: int) -> list[tuple[Runs, int]]:
         """The one or two cells of `Runs` that define it."""
         return self.batches[self.owners[cell]].conditions(self.places[cell])
+
+    @property
+    def single_columns(self) -> list[str | None]:
+        """For each batch, its column if it is about just one."""
+        return [
+            each.columns[0] if isinstance(each, Runs) and len(each.columns) == 1 else None
+            for each in self.batches
+        ]
 
     @cached_property
     def log_pvalues(self) -> np.ndarray:
@@ -77,16 +88,22 @@ class Scan:
         pvalue = as_pvalue(self.log_pvalues[best])
         return Verdict(found[0], pvalue, torch.from_numpy(found[1:]), floor, "scan")
 
-    def permuted(self, units: Units) -> tuple[np.ndarray, Tensor, Tensor]:
-        """For groups and strata: the cells with the most of alpha, their U and log shares."""
+    def permuted(self, units: Units, kept: np.ndarray) -> tuple[np.ndarray, Tensor, Tensor]:
+        """For groups and strata: the cells with the most of alpha, their U and log shares.
+
+        The units are those of the rows under the mask ``kept``.
+        """
         shares = self._log_shares.max(0, initial=-np.inf)
         cells = np.lexsort((-self.sizes, -shares))[: min(_MOST_PERMUTED, np.isfinite(shares).sum())]
-        means = units.standardised(units.means_of_sets(map(self.rows, cells)))
+        places, sets = kept.cumsum() - 1, (self.rows(cell) for cell in cells)
+        if not kept.all():
+            sets = (places[rows[kept[rows]]] for rows in sets)
+        means = units.standardised(units.means_of_sets(sets))
         return cells, means, torch.from_numpy(shares[cells]).float()
 
     def features(self, units: Units) -> list[FeatureSet]:
         """Those cells as a statistic to fuse."""
-        _, means, shares = self.permuted(units)
+        _, means, shares = self.permuted(units, np.ones(self._n, dtype=bool))
         means, shares = means.to(self.pooled.rows), shares.to(self.pooled.rows)
         return [
             FeatureSet(means, [(WEIGHTS["one cell"], lambda z2: (z2 / 2 + shares).logsumexp(1))])
@@ -146,15 +163,23 @@ def as_pvalue(logarithm: float) -> float:
     return max(math.exp(min(logarithm, 0)), SMALLEST_PVALUE)
 
 
-def _batches(pooled: Pooled, joint: bool) -> Iterator[Runs | Crossed]:
+def _batches(pooled: Pooled) -> Iterator[Runs | Crossed]:
     columns = pooled.raw
     singles = [[runs for runs in of_column(*each) if len(runs.marks)] for each in columns]
     given = pooled.table.given if pooled.table else ()
     yield from (runs for own in singles for runs in own if runs.columns[0] not in given)
-    if not joint:
-        return
     if len(singles) > 1:
         yield _crossed(singles, len(pooled))
+    # Categories first, and only columns whose values have four rows each on average.
+    coded = [
+        (column.name, pd.factorize(column.values, use_na_sentinel=False)[0])
+        for column, own in sorted(zip(columns, singles, strict=True), key=lambda c: c[0].kind)
+        if any(runs.family == "values" for runs in own)
+    ]
+    coded = [(name, codes) for name, codes in coded if codes.max() < len(codes) / 4]
+    most = int(np.clip(_PAIRED_ROWS // len(pooled), *_PAIRS))
+    for (one, first), (other, second) in islice(combinations(coded, 2), most):
+        yield of_pair((one, other), first, second)
     numbers = {name: values for name, values, kind in columns if kind == "number"}
     for relation in relations(numbers):
         errors = abs(relation.residuals(numbers))
@@ -171,7 +196,7 @@ def _batches(pooled: Pooled, joint: bool) -> Iterator[Runs | Crossed]:
 
 
 def _crossed(singles: Sequence[Sequence[Runs]], n: int) -> Crossed:
-    """The columns take turns: blanks, then halves and quarters, then the commonest values."""
+    """The columns take turns: blanks, then halves and tails, then the commonest values."""
     turns = []
     for own in singles:
         ordered = any(runs.family == "tails" for runs in own)
@@ -181,7 +206,7 @@ def _crossed(singles: Sequence[Sequence[Runs]], n: int) -> Crossed:
             if runs.kind == "missing":
                 cells.append((0, runs, 0))
             elif runs.family == "tails":
-                near = {int(abs(sizes - n * share).argmin()): share for share in (0.2, 0.5)}
+                near = {int(abs(sizes - n * share).argmin()): share for share in (0.04, 0.2, 0.5)}
                 cells += [(1 - share, runs, at) for at, share in near.items()]
             elif runs.family == "values" and (not ordered or len(sizes) <= _CROSSED_VALUES):
                 common = np.argsort(-sizes, kind="stable")[:_CROSSED_VALUES]

@@ -1,0 +1,249 @@
+"""What differs, and by how much. Each answer is computed when it is first asked for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import pandas as pd
+import torch
+
+from ntk2st.data.pooled import Pooled
+from ntk2st.explain import trees
+from ntk2st.explain.changes import Sign, describe
+from ntk2st.explain.columns import Cells, Permuted, single_step, step_down
+from ntk2st.explain.distances import Distance, Distances
+from ntk2st.explain.effect import effect_size, typical_rows
+from ntk2st.explain.importances import importances
+from ntk2st.explain.share import ChangedShare
+from ntk2st.explain.subgroups import Subgroup, subgroups
+from ntk2st.explain.values import listed
+from ntk2st.methods import Split
+from ntk2st.methods.learning import Witness
+from ntk2st.methods.permutations import permutations_for
+from ntk2st.methods.scan import Scan
+from ntk2st.methods.scan.search import SMALLEST_PVALUE
+from ntk2st.methods.units import FUSED_UNITS, Units
+from ntk2st.networks.isolation import isolated
+from ntk2st.networks.scoring import score_blind
+from ntk2st.result import COLUMNS, SUBGROUPS, EffectSize, Explanation, as_frame
+from ntk2st.seeding import Seed
+
+Value = TypeVar("Value")
+_SLIGHT = "changed, though in no one way that stands out"
+_SCAN_SHARE = 0.1  # Of a column's alpha, for its cells.
+_MOST_PERMUTATIONS = 19_999  # All their contrasts are held at once.
+_FOLDS, _CROSS_FITTED = 4, (20_000, 64)  # With more rows or columns, half is enough or too dear.
+
+
+def lazy(compute: Callable[["Explainer"], Value]) -> cached_property[Value]:
+    """A cached property that neither feels nor changes the caller's settings of torch."""
+    return cached_property(isolated()(compute))
+
+
+class Column(NamedTuple):
+    """A row of `Explainer.columns`, with its `Sign`s and the columns that it changed with."""
+
+    name: str
+    pvalue: float
+    distance: Distance
+    signs: list[Sign]
+    partners: list[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Explainer(Explanation):
+    """The explanation of one test.
+
+    Attributes:
+        whole: All the rows.
+        tested: Those that were left once groups were `Design.matched`.
+        pvalue: That of any difference. Unless it is at most alpha, no finding has a smaller one.
+    """
+
+    whole: Pooled
+    tested: Pooled
+    seed: Seed
+    alpha: float
+    pvalue: float
+
+    @property
+    def differs(self) -> bool:
+        return self.pvalue <= self.alpha
+
+    @lazy
+    def columns(self) -> pd.DataFrame:
+        rows = [
+            (each.name, each.pvalue, each.pvalue <= self.alpha, *each.distance, _words(each))
+            for each in self.ranked
+        ]
+        return as_frame(rows, COLUMNS)
+
+    @lazy
+    def subgroups(self) -> pd.DataFrame:
+        rows = [each[: len(SUBGROUPS)] for each in self.found]
+        return as_frame(rows, SUBGROUPS)
+
+    @lazy
+    def changed_share(self) -> float:
+        return self.share.bound(self.alpha) if self.differs else 0.0
+
+    @lazy
+    def effect_size(self) -> EffectSize | None:
+        """The better of the trees and the network, with an interval that pays for the choice."""
+        if not self.tested.can_split:
+            return None
+        (scores, held_out), twice = self._halved, False
+        scores, pooled = scores[0], self.tested
+        rows, width = _CROSS_FITTED
+        narrow = (
+            pooled.table is not None and pooled.columns and pooled.table.frame.shape[1] <= width
+        )
+        if self.differs and narrow and pooled.smaller >= 10 * _FOLDS and len(pooled) <= rows:
+            folds = pooled.folds(_FOLDS, self.seed.generator("folds"))
+            scores, held_out, twice = np.empty(len(pooled)), pooled, True
+            for fold in range(_FOLDS):
+                scores[folds == fold] = trees.scores(pooled, folds != fold)[0]
+        sizes = [effect_size(scores, held_out, 2, twice), effect_size(*self._learned[1:], 2)]
+        return max(filter(None, sizes), default=None)
+
+    @lazy
+    def importances(self) -> dict[str, float]:
+        if not self.tested.columns:
+            return {}
+        learned = (self._learned[0], self._learned[2]) if self.tested.can_split else None
+        scores = importances(self.tested, learned, self.seed)
+        return {name: score for name, score in scores.items() if name not in self._given}
+
+    @lazy
+    def typical_rows(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        if not self.tested.can_split:
+            return (), ()
+        return typical_rows(*self._learned[1:], int(self.whole.first.sum()))
+
+    @lazy
+    def share(self) -> ChangedShare:
+        """The counts behind `changed_share`."""
+        if not self.tested.can_split:
+            return ChangedShare(np.zeros((2, 1), dtype=int), np.zeros(2, dtype=int))
+        return ChangedShare.of(*self._halved)
+
+    @lazy
+    def found(self) -> list[Subgroup]:
+        """The subgroups, strongest first."""
+        if not self.differs:
+            return []
+        cells, scores, pvalues = self._cells
+        order = np.argsort(-scores, kind="stable")
+        order = order[pvalues[order] <= self.alpha]
+        return subgroups(self._scan, cells[order], pvalues[order])
+
+    @lazy
+    def ranked(self) -> list[Column]:
+        """The changed columns by their distance; then those that changed jointly, and the rest."""
+        if not self.whole.raw:
+            return []
+        pvalues, evidence = self._alone()
+        pvalues = pvalues if self.differs else pvalues.clip(self.pvalue)
+        names = [column.name for column in self.whole.raw]
+        changed = {name for name, p in zip(names, pvalues, strict=True) if p <= self.alpha}
+        partners = self._partners(names, changed) if self.differs else {}
+        turns = {name: turn for turn, name in enumerate(partners)}
+        distances, ranked = Distances(self.whole, self.alpha), []
+        for column, pvalue, own in zip(self.whole.raw, pvalues, evidence, strict=True):
+            if (name := column.name) not in self._given:
+                distance, signs = distances.of(column), []
+                if name in changed:
+                    signs = describe(column, self.whole)
+                    signs = signs if signs and signs[0].score > 2 else [Sign(0, _SLIGHT)]
+                rank = (0, -distance[0]) if name in changed else (1, turns.get(name, len(names)))
+                found = Column(name, float(pvalue), distance, signs, partners.get(name, []))
+                ranked.append((*rank, pvalue, -own, found))
+        return [each[-1] for each in sorted(ranked, key=lambda each: each[:-1])]
+
+    def _alone(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each column's adjusted p-value, and its evidence."""
+        places = {column.name: place for place, column in enumerate(self.whole.raw)}
+        owners = np.array([places.get(name, -1) for name in self._scan.single_columns], dtype=int)
+        cells, _, pvalues = self._cells
+        owners = owners[self._scan.owners[cells]]
+        own: Cells | None = None
+        if not self.whole.is_plain:
+            _, means, shares = self._permuted_cells
+            own = owners[owners >= 0], means[:, owners >= 0], shares[owners >= 0]
+        table = self._permuted.columns(own)
+        if own is not None:
+            return step_down(table), table[0].numpy()
+        scanned = np.ones(len(places))
+        np.minimum.at(scanned, owners[owners >= 0], pvalues[owners >= 0])
+        both = np.minimum(step_down(table) / (1 - _SCAN_SHARE), scanned / _SCAN_SHARE)
+        return both.clip(max=1), table[0].numpy()
+
+    def _partners(self, names: list[str], changed: set[str]) -> dict[str, list[str]]:
+        """A column that changed by itself drags others along, so only pairs of unchanged count."""
+        pairs, squares, pvalues = self._permuted.pairs()
+        totals: dict[str, float] = {}
+        partners: dict[str, list[str]] = {}
+        for subgroup in self.found:
+            if len(own := subgroup.columns) > 1 and not changed & {*own}:
+                for name in own[: 2 if len(own) == 2 else 1]:
+                    partners.setdefault(name, [other for other in own if other != name])
+                    totals.setdefault(name, -len(totals))
+        for at in np.flatnonzero(pvalues <= self.alpha)[np.argsort(squares[pvalues <= self.alpha])]:
+            first, second = (names[each] for each in pairs[:, at])
+            if not changed & {first, second}:
+                partners |= {first: [second], second: [first]}
+                for name in first, second:
+                    totals[name] = max(totals.get(name, 0), 0) + squares[at]
+        return {name: partners[name] for name in sorted(totals, key=lambda name: -totals[name])}
+
+    @property
+    def _given(self) -> tuple[str, ...]:
+        return self.whole.table.given if self.whole.table else ()
+
+    @cached_property
+    def _scan(self) -> Scan:
+        return Scan(self.whole)
+
+    @cached_property
+    def _cells(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Cells, the strength of each, and its p-value for the whole search."""
+        if self.whole.is_plain:
+            logs = self._scan.log_pvalues
+            return np.arange(len(logs)), -logs, np.exp(logs.clip(max=0)).clip(SMALLEST_PVALUE)
+        cells, means, shares = self._permuted_cells
+        if not len(cells):
+            return cells, np.zeros(0), np.zeros(0)
+        largest = self._permuted.reduced(means, lambda z2: (z2 / 2 + shares).amax(1))
+        scores = (self._permuted.contrasts[0] @ means).square() / 2 + shares
+        return cells, scores.numpy(), single_step(scores, largest)
+
+    @cached_property
+    def _permuted_cells(self) -> tuple[np.ndarray, torch.Tensor, torch.Tensor]:
+        return self._scan.permuted(
+            self._permuted.units, np.isin(self.whole.origins, self.tested.origins)
+        )
+
+    @cached_property
+    def _permuted(self) -> Permuted:
+        units = Units(self.tested, self.seed.generator("columns"), FUSED_UNITS)
+        return Permuted(self.tested, units, min(permutations_for(self.alpha), _MOST_PERMUTATIONS))
+
+    @cached_property
+    def _halved(self) -> tuple[np.ndarray, Pooled]:
+        """The scores of `trees` for half of the rows, and those rows."""
+        train = self.tested.folds(2, self.seed.generator("split")) == 0
+        return trees.scores(self.tested, train, linear=True), self.tested.take(~train)
+
+    @cached_property
+    def _learned(self) -> tuple[Witness, np.ndarray, Pooled]:
+        """A network trained on half of the rows, its scores for the other half, and those rows."""
+        witness, held_out = Split().learn(self.tested, self.seed, fast=True)
+        return witness, score_blind(witness, held_out.rows).double().numpy(), held_out
+
+
+def _words(column: Column) -> str:
+    if column.partners:
+        return f"only jointly with {listed(column.partners)}"
+    return "; ".join(sign.words for sign in column.signs) or "no change shown"

@@ -1,0 +1,82 @@
+"""The cells of the scan that are worth telling: significant, and no echo of a stronger one."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ntk2st.explain.values import Sides, share
+from ntk2st.explain.wording import condition
+from ntk2st.methods.scan import Scan
+
+_MOST, _CLUMPS = 20, 2  # In all, and of those that only point to a row.
+_CANDIDATES, _OF_A_KIND = 300, 12  # In all, and on the same columns.
+_FEW_ROWS = 200  # Under these, counts say more than shares.
+
+
+class Subgroup(NamedTuple):
+    """A set of rows that one sample has more of, with its ``shares`` of each."""
+
+    description: str
+    columns: list[str]
+    n_x: int
+    n_y: int
+    pvalue: float
+    name: str
+    shares: tuple[float, float]
+
+
+def subgroups(scan: Scan, cells: np.ndarray, pvalues: np.ndarray) -> list[Subgroup]:
+    """Of significant cells, strongest first, those that say something new."""
+    pooled, sides = scan.pooled, Sides.of(scan.pooled)
+    told: list[tuple[Subgroup, np.ndarray]] = []
+    for place, columns in _candidates(scan, cells):
+        rows = np.bincount(scan.rows(cells[place]), minlength=len(pooled)) > 0
+        covered = np.zeros_like(rows)
+        for other, own in told:
+            alike = 2 * np.count_nonzero(own & rows) > max(own.sum(), rows.sum())
+            if alike or not columns or {*columns} & {*other.columns}:
+                covered |= own
+        if not columns and sum(not other.columns for other, _ in told) == _CLUMPS:
+            continue
+        if covered.any():
+            rest = sides.within(~covered)
+            whole, left = sides.score(rows) ** 2, rest.score(rows) ** 2
+            turned = (rows @ (sides.x - sides.y)) * (rows @ (rest.x - rest.y)) <= 0
+            if turned or left < min(0.7 * whole, max(16, whole / 3)):
+                continue
+        told.append((_told(scan, cells[place], rows, sides, columns, pvalues[place]), rows))
+        if len(told) == _MOST:
+            break
+    return [subgroup for subgroup, _ in told]
+
+
+def _candidates(scan: Scan, cells: np.ndarray) -> Iterator[tuple[int, list[str]]]:
+    counts: dict[tuple[str, ...], int] = {}
+    for place, cell in enumerate(cells[: 100 * _CANDIDATES]):
+        columns = tuple(name for runs, _ in scan.conditions(cell) for name in runs.columns)
+        counts[columns] = counts.get(columns, 0) + 1
+        if counts[columns] <= _OF_A_KIND:
+            yield place, list(columns)
+            counts[("",)] = counts.get(("",), 0) + 1
+            if counts[("",)] == _CANDIDATES:
+                return
+
+
+def _told(
+    scan: Scan, cell: int, rows: np.ndarray, sides: Sides, columns: list[str], pvalue: float
+) -> Subgroup:
+    pooled = scan.pooled
+    name = " and ".join(condition(runs, at, pooled) for runs, at in scan.conditions(cell))
+    n_x, n_y = (int(np.count_nonzero(rows & side)) for side in pooled.masks)
+    shares = float(rows @ sides.x), float(rows @ sides.y)
+    counts = f"{n_x:,} {'row' if n_x == 1 else 'rows'} → {n_y:,}"
+    if name.endswith(" is off") and not shares[0]:
+        words = f"{name} in {share(shares[1])} of rows, and in none before"
+    elif n_x + n_y >= _FEW_ROWS:
+        words = f"{name}: {sides.shares(rows)} of rows"
+    elif pooled.is_plain and abs(pooled.first.mean() - 0.5) < 0.03:
+        words = f"{name}: {counts}"
+    else:
+        words = f"{name}: {counts} ({sides.shares(rows)})"
+    return Subgroup(words, columns, n_x, n_y, float(pvalue), name, shares)

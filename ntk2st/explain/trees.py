@@ -1,0 +1,110 @@
+"""Scores from gradient-boosted trees and from a linear model, for rows that they never saw.
+
+Every feature is a function of its own row, or is fitted to the training rows alone. So given those,
+the held-out scores are independent, as the bound on the changed share needs.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch.nn.functional import adaptive_avg_pool2d
+
+from ntk2st.data.encoding import as_floats
+from ntk2st.data.pooled import Pooled
+from ntk2st.methods.scan.cells import decimals
+from ntk2st.methods.scan.relations import relations
+from ntk2st.methods.statistics.texture import is_images, roughness
+
+_MOST_FEATURES = 1024  # Of more, every second or third is taken.
+_MOST_ROWS = 100_000  # To train on.
+_LABELS = 250  # The commonest of a column; scikit-learn takes up to 255.
+_THUMBNAIL = 8
+_THREADED_ROWS = 20_000  # On fewer, threads spend their time waiting for each other.
+
+
+def scores(pooled: Pooled, train: np.ndarray, linear: bool = False) -> np.ndarray:
+    """The log odds of the first sample for the rows outside a mask, ``(models, rows)``."""
+    from sklearn.ensemble import HistGradientBoostingClassifier
+    from threadpoolctl import threadpool_limits
+
+    fitted = np.flatnonzero(train)[:_MOST_ROWS]
+    found = list(_features(pooled, fitted))
+    found = found[:: -(-len(found) // _MOST_FEATURES) or 1]
+    labels, weights = (
+        pooled.first[fitted],
+        pooled.take(np.isin(np.arange(len(pooled)), fitted)).weights,
+    )
+    if not found or not weights.any():
+        return np.zeros((1 + linear, int((~train).sum())))
+    rows, are_labels = np.column_stack([values for values, _ in found]), [k for _, k in found]
+    trees = HistGradientBoostingClassifier(
+        categorical_features=are_labels,
+        early_stopping=bool(min(labels.sum(), (~labels).sum()) > 5000),
+        random_state=0,
+    )
+    threads = torch.get_num_threads() if len(fitted) > _THREADED_ROWS else 1
+    with threadpool_limits(threads, "openmp"):
+        trees.fit(rows[fitted], labels, sample_weight=weights * len(weights) / 2)
+        scored = [trees.decision_function(rows[~train])]
+    if linear:
+        scored.append(
+            _discriminant(rows[:, ~np.array(are_labels)], fitted, labels, weights)[~train]
+        )
+    return np.array(scored)
+
+
+def _features(pooled: Pooled, fitted: np.ndarray) -> Iterator[tuple[np.ndarray, bool]]:
+    """Each column that varies in the training rows, and whether it holds labels."""
+    for values, is_labels in _of_table(pooled, fitted) if pooled.columns else _of_arrays(pooled):
+        own = values[fitted]
+        if not np.isnan(own).all() and (own != own[0]).any():
+            yield values, is_labels
+
+
+def _of_table(pooled: Pooled, fitted: np.ndarray) -> Iterator[tuple[np.ndarray, bool]]:
+    """Beside the columns, what trees cannot work out: rounding, and the error of a total."""
+    assert pooled.table is not None
+    numbers = {name: values for name, values, kind in pooled.raw if kind == "number"}
+    for relation in relations({name: values[fitted] for name, values in numbers.items()}):
+        yield abs(relation.residuals(numbers)), False
+    for name, values, kind in pooled.raw:
+        for part in pooled.table.vectors.get(name, ()):
+            yield as_floats(pooled.table.frame[part])[0][pooled.origins], False
+        if kind == "category":
+            codes = np.nan_to_num(values + 1).astype(int)
+            counts = np.bincount(codes[fitted], minlength=codes.max() + 1)
+            ranks = (-counts).argsort(kind="stable").argsort()
+            yield np.where(counts > 1, ranks, _LABELS).clip(max=_LABELS)[codes].astype(float), True
+            if np.count_nonzero(counts) <= _LABELS:
+                continue
+        yield values.clip(-1e300, 1e300), False
+        if kind == "number":
+            places = decimals(values)
+            most = places[fitted].max()
+            if most > 1 and np.mean(places[fitted] < most - 1) > 0.04:  # By chance, 1% are.
+                yield places.astype(float), False
+
+
+def _of_arrays(pooled: Pooled) -> Iterator[tuple[np.ndarray, bool]]:
+    assert pooled.table is not None and pooled.table.features is not None
+    rows = torch.from_numpy(pooled.table.features[pooled.origins]).float()
+    if is_images(rows):
+        images = rows.reshape(len(rows), -1, *rows.shape[-2:])
+        small = adaptive_avg_pool2d(images, [min(side, _THUMBNAIL) for side in rows.shape[-2:]])
+        rows = torch.cat([roughness(rows), small.flatten(1)], dim=1)
+    return ((values, False) for values in rows.flatten(1).nan_to_num().numpy().T)
+
+
+def _discriminant(
+    rows: np.ndarray, fitted: np.ndarray, labels: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """Fisher's linear discriminant with a ridge, which sees a slight shift of many columns."""
+    rows = np.nan_to_num(rows - np.nanmedian(rows[fitted], axis=0)).clip(-1e100, 1e100)
+    rows = (rows / (rows[fitted].std(0) + 1e-100)).clip(-5, 5)
+    rows -= weights @ rows[fitted] / 2
+    own = rows[fitted]
+    ridge = np.eye(rows.shape[1]) * (1e-3 + rows.shape[1] / len(own))
+    return rows @ np.linalg.solve(
+        own.T @ own / len(own) + ridge, (weights * (2 * labels - 1)) @ own
+    )
