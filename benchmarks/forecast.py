@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import real
 import torch
 from numpy.random import Generator
 from repeats import markdown, repeat

@@ -1,6 +1,7 @@
-"""Alternatives to measure power on: the field's seven, and a wider family.
+"""Alternatives to measure power on: the field's seven, a wider family, and that in other sizes.
 
-Each maps a generator to two samples.
+Each maps a generator to two samples. The weights of `auto` were tuned on these; `unseen.py` has
+problems that they were not.
 """
 
 from collections.abc import Callable
@@ -31,7 +32,7 @@ FIELD: dict[str, tuple[Problem, float]] = {
     "Mean": (partial(drawn, data.Mean, 300), 0.39),
     "Scale": (partial(drawn, data.Scale, 300), 0.25),
     "Digits": (partial(drawn, data.Digits, 300, drop=[0]), 0.94),
-    "Four modes": (partial(drawn, data.FourModes, 1000), 0.385),
+    "Four modes": (partial(drawn, data.FourModes, 1000), 0.42),
     "Perturbed": (partial(drawn, data.Perturbed, 1000), 0.43),
 }
 
@@ -62,9 +63,9 @@ def dense_scale(rng: Generator) -> Pair:
     return x, 1.04 * y
 
 
-def wild_rows(rng: Generator) -> Pair:
-    x, y = rng.normal(size=(2, 300, 5))
-    return x, y * np.where(rng.random((300, 1)) < 0.04, 3, 1)
+def wild_rows(rng: Generator, dim: int = 5, by: float = 3) -> Pair:
+    x, y = rng.normal(size=(2, 300, dim))
+    return x, y * np.where(rng.random((300, 1)) < 0.04, by, 1)
 
 
 def laplace(rng: Generator) -> Pair:
@@ -195,4 +196,40 @@ WIDER: dict[str, Problem] = {
     "Diabetes, a column decoupled": decoupled,
     "Digits without 8": no_eights,
     "Digits, some mirrored": mirrored,
+}
+
+
+def padded(problem: Problem, copies: int, dim: int, rng: Generator) -> Pair:
+    """Several draws of a problem as one, beside columns of noise."""
+    x, y = map(np.concatenate, zip(*(problem(rng) for _ in range(copies)), strict=True))
+    return tuple(np.c_[each, rng.normal(size=(len(each), dim - each.shape[1]))] for each in (x, y))
+
+
+def one_spread(n: int, dim: int, by: float, rng: Generator) -> Pair:
+    x, y = rng.normal(size=(2, n, dim))
+    y[:, 0] *= by
+    return x, y
+
+
+def few_correlated(rng: Generator) -> Pair:
+    x, y = rng.normal(size=(2, 200, 3))
+    y[:, 1] = 0.3 * y[:, 0] + 0.91**0.5 * y[:, 1]
+    return x, y
+
+
+# So that no weight fits just the one width that a kind of change has above.
+RESIZED: dict[str, Problem] = {
+    "Ripple, d = 12": partial(padded, ripple, 2, 12),
+    "Bump in 1 of 40 columns": partial(padded, WIDER["Bump, d = 1"], 2, 40),
+    "Skew, d = 30": partial(padded, skew, 1, 30),
+    "Chessboard, d = 10": partial(padded, chessboard, 2, 10),
+    "Blob, d = 16": partial(padded, FIELD["Blob"][0], 3, 16),
+    "Parity of three, d = 14": partial(padded, WIDER["Parity of three columns"], 1, 14),
+    "Bump, d = 12": partial(bump, 300, 12, 12, 0.04, 0.4),
+    "Wild rows, d = 40": partial(wild_rows, dim=40, by=1.4),
+    "Sparse shift, d = 3": partial(shift, 200, 3, 1, 0.3),
+    "Dense shift, d = 12": partial(shift, 200, 12, 12, 0.1),
+    "Spread, d = 2": partial(one_spread, 200, 2, 1.22),
+    "Spread, d = 100": partial(one_spread, 200, 100, 1.35),
+    "One correlation, d = 3": few_correlated,
 }
