@@ -95,7 +95,8 @@ def two_sample_test(
                 "To train yours, pass method=ntk2st.methods.Split(network=...)"
             )
         method = replace(method, network=network)
-    table = as_table(x, y, ignore, group, only=only, period=period)
+    given = [given] if isinstance(given, str | int) else list(given or ())
+    table = as_table(x, y, ignore, group, only=only, period=period, given=given)
     return compare(stratified(table, given), method, test, streams, device, tolerance)
 
 

@@ -54,8 +54,13 @@ def _rename_compression(checkpoint: Record) -> Record:
     return checkpoint
 
 
-def _without_moving_kernel(config: Record) -> Record:
-    """Runs of version 1 lack a default callback and a default analysis, and go on without them."""
+def _as_begun(config: Record) -> Record:
+    """A job of version 1 goes on with the defaults of its day.
+
+    A run lacks one callback and one analysis, and a study of ``auto`` has `FirstAuto`.
+    """
+    if config.get("power", {}).get("method") == "auto":
+        config["found"] = {**config.get("found", {}), "first_auto": True}
     if config.get("command") == "train":
         for group, name in [("callbacks", "moving_kernel"), ("theory", "feature_learning")]:
             config[group] = {**config[group], name: config[group].get(name)}
@@ -63,7 +68,7 @@ def _without_moving_kernel(config: Record) -> Record:
 
 
 # Of config.yaml, which speaks for the CSV files too.
-RUN_FOLDER = Format("run folder", (_without_moving_kernel,))
+RUN_FOLDER = Format("run folder", (_as_begun,))
 RESULT = Format("result")
 CHECKPOINT = Format("checkpoint", (_rename_compression,))
 ANALYSIS = Format("analysis")

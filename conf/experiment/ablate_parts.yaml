@@ -1,5 +1,5 @@
 # @package _global_
-# The fused parts of auto: all together, and with each left out.
+# The parts of auto that apply to small tables: all together, and with each left out.
 defaults:
   - method_ablation
   - override /method: auto
@@ -9,4 +9,10 @@ hydra:
   sweeper:
     params:
       method.parts: >-
-        [columns,pairs,local,spectral],[pairs,local,spectral],[columns,local,spectral],[columns,pairs,spectral],[columns,pairs,local]
+        [columns,pairs,axes,local,spectral,scan],
+        [pairs,axes,local,spectral,scan],
+        [columns,axes,local,spectral,scan],
+        [columns,pairs,local,spectral,scan],
+        [columns,pairs,axes,spectral,scan],
+        [columns,pairs,axes,local,scan],
+        [columns,pairs,axes,local,spectral]

@@ -86,6 +86,7 @@ def _read_table(options: Options) -> Table:
         ignore=options.ignore,
         only=options.only,
         group=options.group,
+        given=options.given,
         period=options.period,
         text=options.text,
         decimal=options.decimal,

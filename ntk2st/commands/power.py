@@ -2,6 +2,7 @@
 
 import time
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from itertools import islice
 
 import pandas as pd
@@ -12,10 +13,12 @@ from ntk2st.commands.config import Config
 from ntk2st.commands.memory import check_network, check_rows
 from ntk2st.commands.method import make_schedule
 from ntk2st.commands.progress import progress_bar
+from ntk2st.commands.resuming import began_with_first_auto
 from ntk2st.commands.setup import fingerprint, make_protocol, make_tracker, open_folder
 from ntk2st.commands.signals import on_stop_signal
 from ntk2st.errors import InputError, InterruptedRun, check_between, check_choice
 from ntk2st.io.folder import RunFolder
+from ntk2st.methods.first_auto import FirstAuto
 from ntk2st.power.api import make_study
 from ntk2st.power.expected import FORECAST, forecast_table
 from ntk2st.power.grid import AXES
@@ -53,6 +56,7 @@ def main(config: Config) -> float | None:
         # Stored with the settings, so that the report needs neither the data nor the model.
         config["found"] = {
             **fingerprint(study.cells[0].protocol),
+            **({"first_auto": True} if began_with_first_auto(config) else {}),
             "cells": [cell.values for cell in study.cells],
             "warnings": study.warnings,
             "epochs": list(study.epochs) if study.is_plain else None,
@@ -147,6 +151,8 @@ def _study(config: Config, device: torch.device) -> Study:
     if "mixed" in str(trainer["precision"]):
         raise InputError("a study takes trainer.precision=32-true or 64-true")
     protocol, schedule = make_protocol(config), make_schedule(config)
+    if began_with_first_auto(config):
+        protocol = replace(protocol, method=FirstAuto())
     if schedule and schedule.monitor:
         raise InputError(
             "a study logs nothing for ReduceLROnPlateau to monitor; choose another scheduler, "

@@ -39,6 +39,13 @@ def leave_out_as_begun(config: Config) -> None:
             config[group] |= dict.fromkeys(config[group].keys() & absent)
 
 
+def began_with_first_auto(config: Config) -> bool:
+    """Whether a study is resumed that version 0.1 began with its default test."""
+    folder = RunFolder(Path(config["output_dir"]))
+    resumed = config["resume"] is True and (folder.path / "config.yaml").is_file()
+    return resumed and "first_auto" in folder.read_config().get("found", {})
+
+
 def first_change(stored: Config, config: Config) -> str | None:
     """The first setting that would make ``config`` another job, as "key=old, not new".
 

@@ -1,6 +1,6 @@
 """The columns to compare within, as strata."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,12 +14,11 @@ _MOST_VALUES = 32  # A number with no more than these is never binned.
 _ROWS_A_BIN, _BINS = 100, (4, 1000)
 
 
-def stratified(table: Table, given: Iterable[object] | str) -> Table:
+def stratified(table: Table, given: Sequence[object]) -> Table:
     """The table with these columns as its strata. One of many numbers or dates is binned."""
-    wanted = [given] if isinstance(given, str | int) else list(given or ())
-    if not wanted:
+    if not given:
         return table
-    names = list(dict.fromkeys(_column(table, str(name)) for name in wanted))
+    names = list(dict.fromkeys(_column(table, str(name)) for name in given))
     if len(names) == table.frame.shape[1]:
         raise InputError(f"beside {listing(names)}, which is given, there is no column to compare")
     frame, notes = table.frame.copy(deep=False), []

@@ -37,7 +37,9 @@ def describe(column: RawColumn, pooled: Pooled) -> list[Sign]:
     if missing.any():
         signs.append(Sign(sides.score(missing), f"missing: {sides.shares(missing)}", missing))
     sides = sides.within(~missing)
-    if sides.x.any() and sides.y.any():
+    if pooled.table and column.name in pooled.table.vectors:
+        signs.append(Sign(_CLEAR - 1, "the embeddings moved"))
+    elif sides.x.any() and sides.y.any():
         found = list(_of_cells(column, pooled, sides))
         if column.kind == "category":
             found += _of_labels(column.values, sides)

@@ -67,7 +67,12 @@ def _told(
     scan: Scan, cell: int, rows: np.ndarray, sides: Sides, columns: list[str], pvalue: float
 ) -> Subgroup:
     pooled = scan.pooled
-    name = " and ".join(condition(runs, at, pooled) for runs, at in scan.conditions(cell))
+    conditions = scan.conditions(cell)
+    if len(conditions) > 1 and pooled.table:  # In the table's own order.
+        order = list(pooled.table.frame)
+        if not {*columns} - {*order} and order.index(columns[0]) > order.index(columns[1]):
+            conditions, columns = conditions[::-1], columns[::-1]
+    name = " and ".join(condition(runs, at, pooled) for runs, at in conditions)
     n_x, n_y = (int(np.count_nonzero(rows & side)) for side in pooled.masks)
     shares = float(rows @ sides.x), float(rows @ sides.y)
     counts = f"{n_x:,} {'row' if n_x == 1 else 'rows'} → {n_y:,}"

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import ClassVar
 
 from ntk2st.data.pooled import Pooled
 from ntk2st.errors import InputError, check_between, check_choice, check_integer
@@ -27,7 +28,6 @@ _FUSED = ("columns", "pairs", "axes", "local", "texture", "spectral")
 PARTS = (*_FUSED, "scan", "sequential")
 _LANDMARKS = 256  # Beside the other parts, twice as many add no power.
 _FEWEST_FEATURES = 3  # To train on. Two are seen whole by the statistics of pairs.
-_DRAWS_BEYOND = 5  # Of the trained part's null, expected beyond its share of alpha.
 _IDLE = {"pairs": "under two features vary", "texture": "the rows are no images"}
 
 
@@ -63,6 +63,9 @@ class Auto(Method):
     min_trained: int = 500
     spectral: Spectral = field(default=Spectral(landmarks=_LANDMARKS))
     sequential: Sequential = field(default=Sequential())
+    _units: ClassVar[int] = FUSED_UNITS
+    _fast: ClassVar[bool] = True
+    _beyond: ClassVar[int] = 5  # Draws of the trained part's null, expected beyond its share.
 
     def __post_init__(self) -> None:
         parts = as_tuple("parts", self.parts)
@@ -105,9 +108,9 @@ class Auto(Method):
             untrained = (f"No network was trained: {reason}.",) * bool(asked)
             return verdict._replace(warnings=verdict.warnings + untrained)
         share = self.trained_share
-        draws = min(math.ceil(_DRAWS_BEYOND / (share * test.alpha) - 1.5), MAX_PERMUTATIONS)
+        draws = min(math.ceil(self._beyond / (share * test.alpha) - 1.5), MAX_PERMUTATIONS)
         finer = replace(test, n_permutations=max(draws, test.n_permutations))
-        trained = partial(self.sequential, pooled, finer, seed, fast=True)
+        trained = partial(self.sequential, pooled, finer, seed, fast=self._fast)
         return _bonferroni(verdict, trained, share, test, own_levels=10)
 
     def features(self, pooled: Pooled, units: Units) -> dict[str, list[FeatureSet]]:
@@ -126,15 +129,15 @@ class Auto(Method):
         return {part: make() for part, make in makers.items() if part in self.parts}
 
     def _untrained(self, pooled: Pooled, test: PermutationTest, seed: Seed) -> Verdict:
-        units = Units(pooled, seed.generator("permutations"), FUSED_UNITS)
+        units = Units(pooled, seed.generator("permutations"), self._units)
         features, count, share = self.features(pooled, units), test.n_permutations, self.scan_share
         if not features:
             return Scan(pooled).verdict(count, seed.generator("scan"))
-        fused = fuse(features, units, count, self.weights)
+        fused = fuse(features, units, count, pooled.rows[0].numel(), self.weights)
         idle = [
             f'The part "{part}" had nothing to test: {why}.'
             for part, why in _IDLE.items()
-            if features.get(part) == [] and (self.parts != PARTS or part in self.weights)
+            if features.get(part) == [] and ("parts" in self.changed() or part in self.weights)
         ]
         if "scan" in features and share != Auto.scan_share:
             idle.append("scan_share was not used: with groups or strata the scan is fused.")

@@ -13,7 +13,13 @@ from ntk2st.errors import InputError, check_between, check_integer
 from ntk2st.methods.base import Method, as_tuple
 from ntk2st.methods.learning import placed, usable_rows
 from ntk2st.methods.permutations import PermutationTest, Verdict
-from ntk2st.methods.statistics.fusion import MAX_WEIGHT, FeatureSet, Reduction, fuse
+from ntk2st.methods.statistics.fusion import (
+    MAX_WEIGHT,
+    FeatureSet,
+    Reduction,
+    Weight,
+    fuse,
+)
 from ntk2st.methods.units import Units
 from ntk2st.networks.fused import inner_products
 from ntk2st.networks.scoring import as_input
@@ -24,7 +30,12 @@ from ntk2st.seeding import Seed
 from ntk2st.theory.dynamics import learned
 
 Kernel = Callable[[slice], Tensor]  # Between some rows and the landmarks, which are the first.
-_WEIGHTS = {1: 1.5, 12: 3.0, 36: 3.0, 108: 1.0}  # Chosen with `statistics.fusion.WEIGHTS`.
+_WEIGHTS = {
+    1: 1.5,
+    12: 3.0,
+    36: 3.0,
+    108: 1.0,
+}  # For this method alone; `WEIGHTS` has those in `Auto`.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,9 +77,10 @@ class Spectral(Method):
 
     def __call__(self, pooled: Pooled, test: PermutationTest, seed: Seed) -> Verdict:
         units = Units(pooled, seed.generator("permutations"))
-        return fuse({"spectral": self.features(pooled, units)}, units, test.n_permutations)
+        parts = {"spectral": self.features(pooled, units, alone=True)}
+        return fuse(parts, units, test.n_permutations, pooled.rows[0].numel())
 
-    def features(self, pooled: Pooled, units: Units) -> list[FeatureSet]:
+    def features(self, pooled: Pooled, units: Units, alone: bool = False) -> list[FeatureSet]:
         """The eigenvectors u of the centred kernel, with a statistic for each time."""
         kernel = self.kernel(pooled)
         means = units.means(kernel)
@@ -86,8 +98,9 @@ class Spectral(Method):
             shares = learned(eigenvalues, 1 / eigenvalues[min(mode, len(eigenvalues)) - 1])
             return partial(torch.mv, vec=(shares / shares.sum()).to(means))
 
-        tuned = self.modes == Spectral.modes
-        given = self.weights or [_WEIGHTS[mode] if tuned else 1.0 for mode in self.modes]
+        given: list[Weight | str] = [*map(Weight, self.weights or [1.0] * len(self.modes))]
+        if self.weights is None and self.modes == Spectral.modes:
+            given = [Weight(w) if alone else f"kernel to mode {m}" for m, w in _WEIGHTS.items()]
         statistics = list(zip(given, map(at, self.modes), strict=True))
         return [FeatureSet(means @ weights.to(means) @ axes.to(means), statistics)]
 

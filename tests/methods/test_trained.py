@@ -11,6 +11,7 @@ from ntk2st.data.pooled import Pooled
 from ntk2st.methods import Auto, Sequential, Split, auto, sequential
 from ntk2st.methods.learning import Learner
 from ntk2st.methods.permutations import PermutationTest, Verdict
+from ntk2st.methods.scan import Scan
 from ntk2st.methods.units import Units
 from ntk2st.seeding import Seed
 
@@ -86,12 +87,13 @@ def test_auto_reaches_the_smallest_pvalue_when_it_could_train():
 )
 def test_auto_divides_each_pvalue_by_its_share(untrained, trained, pvalue, part, monkeypatch):
     def verdict(pvalue, part):
-        return lambda *_: Verdict(1.0, float(pvalue), torch.zeros(3), 0.001, part)
+        return lambda *_, **__: Verdict(1.0, float(pvalue), torch.zeros(3), 0.001, part)
 
-    monkeypatch.setattr(Auto, "features", lambda *_: {})
+    monkeypatch.setattr(Auto, "features", lambda *_: {"columns": []})
     monkeypatch.setattr(auto, "fuse", verdict(untrained, "columns"))
     monkeypatch.setattr(Sequential, "__call__", verdict(trained, "sequential"))
-    result = two_sample_test(*np.random.default_rng(0).normal(size=(2, 500, 3)))
+    method = Auto(parts=["columns", "sequential"])
+    result = two_sample_test(*np.random.default_rng(0).normal(size=(2, 500, 3)), method=method)
     assert (result.pvalue, result.part) == (pytest.approx(pvalue), part)
 
 
@@ -106,25 +108,31 @@ def test_the_trained_part_reaches_a_small_alpha(n_permutations):
 
 @pytest.mark.parametrize(("alpha", "count"), [(0.05, 999), (0.005, 999), (0.05, 99), (0.003, 399)])
 def test_auto_keeps_every_level_however_its_parts_depend(alpha, count, monkeypatch):
-    """The untrained parts' region and the trained part's must sum to no more than each level."""
+    """The regions in which each part alone rejects must sum to no more than each level."""
     found = {}
-    monkeypatch.setattr(Auto, "features", lambda *_: {})
+    monkeypatch.setattr(Auto, "features", lambda *_: {"columns": []})
     monkeypatch.setattr(auto, "Units", lambda *_: None)
-    for place, name in [(auto, "fuse"), (Sequential, "__call__")]:
+    monkeypatch.setattr(Scan, "__init__", lambda *_: None)
+    monkeypatch.setattr(Scan, "floor", 0)
+    for place, name in [(auto, "fuse"), (Scan, "verdict"), (Sequential, "__call__")]:
         monkeypatch.setattr(
-            place, name, lambda *_, name=name: Verdict(1.0, found[name], torch.zeros(3), 0)
+            place, name, lambda *_, name=name, **__: Verdict(1.0, found[name], torch.zeros(3), 0)
         )
     pooled = Pooled.of(as_table(*np.random.default_rng(0).normal(size=(2, 500, 3))), Seed(0))
+    method, test = Auto(), PermutationTest(alpha, count)
 
-    def combined(untrained, trained):
-        found.update(fuse=untrained, __call__=trained)
-        return Auto()(pooled, PermutationTest(alpha, count), Seed(0)).pvalue
+    def combined(fused=1.0, scanned=1.0, trained=1.0):
+        found.update(fuse=fused, verdict=scanned, __call__=trained)
+        return method(pooled, test, Seed(0)).pvalue
 
-    first = np.array([combined(k / (count + 1), 1.0) for k in range(1, count + 2)])
-    second = np.array([combined(1.0, k / 10_000) for k in range(1, 1001)])
-    for level in (1 / (count + 1), alpha / 2, alpha, 0.01, 0.1, 0.5):
-        assert np.mean(first <= level) + np.sum(second <= level) / 10_000 <= level + 1e-12
-    assert second.min() <= alpha
+    first = np.array([combined(k / (count + 1)) for k in range(1, count + 2)])
+    others = [
+        np.array([combined(**{part: k / 10_000}) for k in range(1, 600)])
+        for part in ("scanned", "trained")
+    ]
+    for level in (1 / (count + 1), 2 / (count + 1), alpha / 2, alpha, 0.01, 0.1, 0.5):
+        assert np.mean(first <= level) + np.sum(np.less_equal(others, level)) / 1e4 <= level + 1e-12
+    assert np.min(others, 1).max() <= alpha
 
 
 @pytest.mark.slow

@@ -45,10 +45,11 @@ JOBS = {
     "files": (*RUN, "theory=none", "data=files", "data.x=old.csv", "data.y=new.csv"),
     "study": (*STUDY, "power.widths=[4,8]", "power.epochs=[1,2]", "power.level=true"),
     "method_study": (*STUDY, "power.method=spectral"),
+    "auto_study": (*STUDY, "power.method=auto"),
     "spectrum": ("spectrum", "logger=none", "model=fc", "spectrum.runs=2", "spectrum.n_images=12"),
     "sweep": (*RUN, *TINY, "theory=none", "data=gaussian", "optimizer.lr=0.02,0.05", "-m"),
 }
-JOBS |= {name: (*JOBS[name], "power.chunk=3") for name in ("study", "method_study")}
+JOBS |= {name: (*JOBS[name], "power.chunk=3") for name in JOBS if name.endswith("study")}
 STOPPED = {"interrupted": 5, "files": 4, "sweep": 4}  # By SIGTERM, at this step of the last job.
 # The classes whose attributes the docs show. Of the others, they show the arguments.
 SHOWN = {
@@ -117,7 +118,8 @@ def record_folders():
             folder = stored / "1" if name == "sweep" else stored
             scores[name] = load_network(folder)(new_rows(name)).tolist()
         for path in [path for path in whole.rglob("*") if path.is_file()]:
-            if path.suffix != ".csv" and path.name != "result.json":
+            kept = path.name == "result.json" or (name == "auto_study" and path.suffix == ".npz")
+            if path.suffix != ".csv" and not kept:
                 path.unlink()
     Path("scores.json").write_text(json.dumps(scores, indent=1) + "\n", "utf-8")
     with chdir("stored"):

@@ -11,6 +11,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from xml.etree import ElementTree
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from ntk2st.report.comparison import write_page
@@ -75,7 +76,7 @@ def test_a_browser_shows_hostile_names_as_text_and_fetches_nothing(written, tmp_
     written(hostile())
     seen, asked = in_chromium(tmp_path)
     assert asked == ["/", "/report.html"]
-    assert seen["titles"][0] == "The samples differ." and MARKUP in seen["titles"]
+    assert seen["titles"][0].endswith("changed.") and f"<b>{MARKUP}" in seen["titles"]
     assert any(cell.startswith(MARKUP) for cell in seen["cells"])
     assert seen["drawn"] == [True] * 3  # The pair, a histogram and the null.
     assert seen["overflow"] == 0
@@ -96,20 +97,21 @@ def test_the_page_has_the_top_columns_and_the_typical_rows(written):
         "tree": (["oak", "elm"] * 100, ["oak", "ash"] * 100),
         "age": (BELL, np.where(np.arange(200) % 4, BELL, np.nan)),
     }
-    outcome = outcome_of(columns, {"tree": 9, "age": 7, "signup": 5, "quiet": 1})
+    outcome = outcome_of(columns, warnings=("Leave it out with --ignore.",))
     page = written(outcome)
     assert titles(page) == [
-        *("What differs", "tree", "age", "signup"),
-        *("Most typical of x", "Most typical of y", "Against chance"),
+        *("What changed", "tree", "signup", "age"),
+        *("Most typical of x", "Most typical of y", "Warnings", "All columns"),
     ]
-    assert "missing 0% → 25%" in page
-    assert "<td>2</td><td>oak</td><td>–</td><td>2024-03-31</td>" in page  # The first row of y.
+    assert "<h1>tree, signup and age changed.</h1>" in page and "missing: 0% → 25%" in page
+    assert not re.search("--|auto|AUC|permut", page[page.index("<body>") : page.index("<main>")])
+    assert "<td>2</td><td>oak</td><td>2024-03-31</td><td>–</td>" in page  # The first row of y.
     assert written(outcome) == page
 
 
 def test_without_a_rejection_the_page_blames_nothing(written):
     page = written(outcome_of({"price": (BELL, BELL)}, pvalue=0.4))
-    assert titles(page) == ["Against chance"]
+    assert titles(page) == ["All columns"]
     assert "does not rule one out" in page and "the same" not in page
 
 
@@ -117,10 +119,8 @@ def test_without_a_rejection_the_page_blames_nothing(written):
 def test_the_page_does_not_grow_with_the_table(written):
     values = np.random.default_rng(0).normal(size=50_000)
     labels = np.arange(50_000).astype(str)
-    columns = {"a": (values, values), "b": (values**3, values**3), "id": (labels, labels)}
-    columns |= {f"column {number}": (values, values) for number in range(30)}
-    scores = {name: 9.0 * (len(name) < 3) for name in columns}
-    assert len(written(outcome_of(columns, scores))) < 400_000
+    columns = {"a": (values, values + 1), "b": (values**3, 2 * values**3), "id": (labels, labels)}
+    assert len(written(outcome_of(columns))) < 400_000
 
 
 @pytest.mark.filterwarnings("error")
@@ -138,5 +138,7 @@ def test_the_page_does_not_grow_with_the_table(written):
     ids=["heavy tail", "zeros", "huge", "one ulp apart", "year 9999", "year 1", "all missing"],
 )
 def test_awkward_columns_are_drawn(values, written):
-    page = written(outcome_of({"odd": (values, values), "flag": ([0.0, 1.0] * 100,) * 2}))
+    other = np.where(np.arange(200) % 3, np.sort(values)[-1], values)
+    other = BELL if pd.isna(other).all() else other
+    page = written(outcome_of({"odd": (values, other), "flag": ([0.0, 1.0] * 100,) * 2}))
     assert "odd" in titles(page)

@@ -17,27 +17,39 @@ from ntk2st.seeding import Seed
 from tests.explain.outcomes import ESCAPE, MARKUP, hostile, outcome_of
 
 STEPS = np.arange(101.0)
-COLUMNS = {"price": (STEPS, STEPS + 30), "age": (STEPS, STEPS[::-1]), "size": (STEPS, STEPS)}
+NOISE = np.random.default_rng(0).normal(size=(2, 101))
+COLUMNS = {"price": (STEPS, STEPS + 30), "age": (NOISE[0],) * 2, "size": (NOISE[0], -NOISE[0])}
 
 
-def test_the_summary_says_how_each_column_above_the_noise_changed():
-    text = as_text(outcome_of(COLUMNS, {"price": 8, "age": 5, "size": 1}))
-    assert text.split("\n\n")[1].splitlines() == [
-        "What differs (first -> second):",
-        "  price  median 50 -> 80",
-        "  age    only jointly with other columns",
+def test_the_summary_says_how_each_column_changed():
+    assert as_text(outcome_of(COLUMNS)).split("\n\n")[1].splitlines() == [
+        "What differs (first → second):",
+        "  price  median 50 → 80",
+        "  size   only jointly with age",
     ]
 
 
-def test_a_column_within_the_noise_is_only_a_guess():
-    text = as_text(outcome_of(COLUMNS, {"age": 1.2, "price": 1, "size": 0}))
-    assert text.endswith("The best guess (first -> second):\n  age  no clear change by itself")
+def test_the_summary_counts_the_columns_that_it_leaves_out():
+    rows = np.random.default_rng(0).normal(size=(9, 2, 100))
+    text = as_text(outcome_of({f"c{at}": (x, y + 2) for at, (x, y) in enumerate(rows)}))
+    assert "and 3 more changed columns" in text
+
+
+def test_no_column_is_guessed():
+    assert as_text(outcome_of({"age": NOISE})).endswith("shows the difference for sure.")
+
+
+def test_few_rows_are_no_clean_bill_of_health():
+    text = " ".join(as_text(outcome_of({"age": NOISE[:, :25]}, pvalue=0.4)).split())
+    assert int(text.partition("may still differ in up to ")[2][:2]) > 40
 
 
 def test_no_rejection_is_not_called_sameness_and_blames_no_column():
     text = as_text(outcome_of(COLUMNS, pvalue=0.4))
     assert text.startswith("No difference was detected. That does not rule one out")
-    assert not [word for word in ("same", "equal", "identical", "price", "Large") if word in text]
+    assert not [
+        word for word in ("the same", "equal", "identical", "median", "Large") if word in text
+    ]
 
 
 @pytest.mark.parametrize(
@@ -62,9 +74,12 @@ def test_names_and_cells_cannot_command_the_terminal():
 
 def test_json_keeps_names_exactly_and_has_no_number_that_json_lacks():
     columns = {MARKUP: (STEPS, STEPS), ESCAPE: (STEPS, STEPS)}
-    outcome = outcome_of(columns, {MARKUP: math.inf, ESCAPE: np.float32(2)}, effect=None)
+    outcome = outcome_of(
+        columns, effect=None, importances={MARKUP: math.inf, ESCAPE: np.float32(2)}
+    )
     record = json.loads(json.dumps(as_record(outcome), allow_nan=False))
     assert (record["importances"], record["effect_size"]) == ({MARKUP: None, ESCAPE: 2}, None)
+    assert {row["column"] for row in record["columns"]} == {MARKUP, ESCAPE}
     assert record["typical_rows"]["y"] == [{"position": 0, "line": 2, "file": None}]
 
 
@@ -81,7 +96,7 @@ def test_the_words_compare_each_paired_group_with_itself():
     )
     assert y.sales.median() > x.sales.median()
     table = as_table(x, y, group="shop")
-    found = Outcome(table, compare(table, Auto(), PermutationTest(), Seed(0)), "row")
-    assert found.changes["sales"].startswith("lower in 80 of 80 groups, typically by 1")
+    found = Outcome(compare(table, Auto(), PermutationTest(), Seed(0)))
+    assert found.facts[0].words.startswith("lower in 80 of 80 groups, typically by 1")
     first, second = (np.average(each, weights=weights_of(each)) for each in found.samples("sales"))
     assert second / first == pytest.approx(0.85, abs=0.01)

@@ -15,7 +15,7 @@ from ntk2st.data.pooled import Pooled
 from ntk2st.methods.permutations import Verdict
 from ntk2st.methods.scan.cells import Crossed, Runs, of_column, of_pair, tails
 from ntk2st.methods.scan.relations import relations
-from ntk2st.methods.statistics.fusion import WEIGHTS, FeatureSet
+from ntk2st.methods.statistics.fusion import FeatureSet
 from ntk2st.methods.statistics.local import squared_distances
 from ntk2st.methods.units import Units
 
@@ -105,9 +105,7 @@ class Scan:
         """Those cells as a statistic to fuse."""
         _, means, shares = self.permuted(units, np.ones(self._n, dtype=bool))
         means, shares = means.to(self.pooled.rows), shares.to(self.pooled.rows)
-        return [
-            FeatureSet(means, [(WEIGHTS["one cell"], lambda z2: (z2 / 2 + shares).logsumexp(1))])
-        ]
+        return [FeatureSet(means, [("one cell", lambda z2: (z2 / 2 + shares).logsumexp(1))])]
 
     @cached_property
     def _counts(self) -> np.ndarray:
@@ -168,8 +166,8 @@ def _batches(pooled: Pooled) -> Iterator[Runs | Crossed]:
     singles = [[runs for runs in of_column(*each) if len(runs.marks)] for each in columns]
     given = pooled.table.given if pooled.table else ()
     yield from (runs for own in singles for runs in own if runs.columns[0] not in given)
-    if len(singles) > 1:
-        yield _crossed(singles, len(pooled))
+    if len((crossed := _crossed(singles, len(pooled))).cells) > 1:
+        yield crossed
     # Categories first, and only columns whose values have four rows each on average.
     coded = [
         (column.name, pd.factorize(column.values, use_na_sentinel=False)[0])

@@ -8,7 +8,7 @@ every other statistic.
 import torch
 from torch import Tensor
 
-from ntk2st.methods.statistics.fusion import WEIGHTS, FeatureSet, dense, sparse
+from ntk2st.methods.statistics.fusion import FeatureSet, dense, sparse
 from ntk2st.methods.statistics.ranks import Ranks
 from ntk2st.methods.units import Units
 from ntk2st.networks.fused import inner_products
@@ -36,23 +36,13 @@ def axes(rows: Tensor, units: Units) -> list[FeatureSet]:
             bands = (torch.arange(count)[:, None] >= starts).to(rows)
             lengths = torch.cat([lengths, torch.cat([each @ bands for each in squares])], dim=1)
             scores = units.standardised(units.means(lambda some: rows[some] @ whitening.T))
-            sets.append(
-                FeatureSet(
-                    scores,
-                    [
-                        (WEIGHTS["shift of many axes"], dense),
-                        (WEIGHTS["shift of one axis"], sparse),
-                    ],
-                )
-            )
-    if len(ranks := Ranks(lengths)):
-        levels = units.standardised(units.means(ranks.normal))
-        far = units.standardised(units.means(lambda some: _far(ranks.shares[some, :2])))
-        sets += [
-            FeatureSet(levels[:, :1], [(WEIGHTS["length of rows"], sparse)]),
-            FeatureSet(levels[:, 1:], [(WEIGHTS["white length"], sparse)]),
-            FeatureSet(far, [(WEIGHTS["far rows"], sparse)]),
-        ]
+            sets.append(FeatureSet(scores, [("shift of many axes", dense)]))
+    if len(ranks := Ranks(lengths[:, :2])):
+        far = units.standardised(units.means(lambda some: _far(ranks.shares[some])))
+        sets.append(FeatureSet(far, [("far rows", sparse)]))
+    if lengths.shape[1] > 2 and len(small := Ranks(lengths[:, 2:])):
+        levels = units.standardised(units.means(small.normal))
+        sets.append(FeatureSet(levels, [("length on the small axes", sparse)]))
     return sets
 
 

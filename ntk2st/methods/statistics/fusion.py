@@ -11,30 +11,48 @@ from ntk2st.methods.permutations import Verdict
 from ntk2st.methods.units import Units
 from ntk2st.networks.fused import inner_products
 
-# Each statistic's weight in the fusion. They were searched for the best mean power on the problems
-# of benchmarks/problems.py, under other seeds than the docs report. Only their ratios count, and a
-# factor of two moves a statistic's threshold by just log 2, so power is flat around them.
+
+class Weight(NamedTuple):
+    """A statistic's weight for rows of eight features, and the power of their number it follows.
+
+    With more features, a search for the one that changed gains on the statistics that average them
+    all, and fine structure is ever harder to see.
+    """
+
+    size: float
+    power: float = 0.0
+
+    def at(self, features: int) -> float:
+        return self.size * (min(max(features, 2), 64) / 8) ** self.power
+
+
+# These were searched on benchmarks/problems.py, under other seeds than the docs report, for a
+# high mean power that costs no problem much. Only their ratios count, and a factor of two moves a
+# statistic's threshold by just log 2, so power is flat around them. The last four have no problem
+# there, and got about as much as their like.
 WEIGHTS = {
-    "level of one column": 1.5,
-    "level of many columns": 4.0,
-    "spread of one column": 0.75,
-    "spread of all columns": 1.25,
-    "shape of one column": 1.5,
-    "values of one column": 1.5,
-    "shift of many axes": 2.0,
-    "shift of one axis": 0.5,
-    "length of rows": 0.5,
-    "white length": 0.5,
-    "far rows": 1.0,
-    "texture": 6.0,
-    "one cell": 4.0,
-    "one correlation": 0.75,
-    "many correlations": 0.5,
-    "pattern of two columns": 3.0,
-    "product of three columns": 0.3,
-    "one fine neighbourhood": 1.0,
-    "one wide neighbourhood": 1.5,
-    "many wide neighbourhoods": 2.0,
+    "level of one column": Weight(2.7, 0.9),
+    "level of many columns": Weight(4.4, -0.35),
+    "spread of one column": Weight(1.9),
+    "spread of all columns": Weight(0.9),
+    "shape of one column": Weight(1.9, -0.6),
+    "one correlation": Weight(1.2),
+    "many correlations": Weight(0.7, 0.1),
+    "pattern of two columns": Weight(2.1, -1.0),
+    "product of three columns": Weight(0.3, 0.5),
+    "shift of many axes": Weight(4.0, 0.3),
+    "far rows": Weight(4.0, -0.5),
+    "one fine neighbourhood": Weight(1.2, 0.4),
+    "one wide neighbourhood": Weight(0.4, -1.2),
+    "many wide neighbourhoods": Weight(0.8, 1.4),
+    "kernel to mode 1": Weight(0.2, 1.0),
+    "kernel to mode 12": Weight(2.3, 1.2),
+    "kernel to mode 36": Weight(1.1, -1.4),
+    "kernel to mode 108": Weight(0.4),
+    "length on the small axes": Weight(0.2, 0.5),
+    "values of one column": Weight(1.0, 0.5),
+    "texture": Weight(8.0, 0.5),
+    "one cell": Weight(4.0, 0.5),
 }
 MAX_WEIGHT = 1e30  # Their sum must fit into float32.
 # The variance of `log_ratios` is 1 + 9/k^0.65 for k scores: one of 3 standard errors is just
@@ -50,10 +68,10 @@ Reduction = Callable[[Tensor], Tensor]  # From squared mean differences ``(b, m)
 
 
 class FeatureSet(NamedTuple):
-    """Features' `Units.means`, and the statistics made of them, each with its weight."""
+    """Features' `Units.means`, and the statistics made of them, each with a weight or its name."""
 
     means: Tensor
-    statistics: Sequence[tuple[float, Reduction]]
+    statistics: Sequence[tuple[Weight | str, Reduction]]
 
 
 def dense(squares: Tensor) -> Tensor:
@@ -80,20 +98,22 @@ def fuse(
     parts: Mapping[str, Sequence[FeatureSet]],
     units: Units,
     count: int,
+    features: int,
     factors: Mapping[str, float] | None = None,
 ) -> Verdict:
     """Test the weighted sum of all the statistics' `evidence`.
 
     That sum treats the true labelling and the ``count`` others alike, so its rank is uniform.
     It is the soft maximum of MMD-FUSE (Biggs, Schrab and Gretton, 2023), on a calibrated scale.
-    ``factors`` multiply the weights of some parts. The verdict's statistic and null are the share
-    of the part that gave the most.
+    ``features`` counts those of a row, and ``factors`` multiply the weights of some parts. The
+    verdict's statistic and null are the share of the part that gave the most.
     """
     sets = [(name, group) for name in parts for group in parts[name] if group.means.numel()]
     table = [_statistics(each, [group for _, group in sets]) for each in units.contrasts(count)]
     weights = torch.tensor(
         [
-            weight * (factors or {}).get(name, 1)
+            (WEIGHTS[weight] if isinstance(weight, str) else weight).at(features)
+            * (factors or {}).get(name, 1)
             for name, group in sets
             for weight, _ in group.statistics
         ]

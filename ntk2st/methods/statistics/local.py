@@ -8,7 +8,7 @@ from functools import partial
 
 from torch import Tensor
 
-from ntk2st.methods.statistics.fusion import WEIGHTS, FeatureSet, dense, sparse
+from ntk2st.methods.statistics.fusion import FeatureSet, dense, sparse
 from ntk2st.methods.units import Units
 from ntk2st.networks.fused import inner_products
 
@@ -36,12 +36,12 @@ def local(rows: Tensor, units: Units) -> list[FeatureSet]:
 
     fine, wide = units.standardised(units.means(rbf)).chunk(2, dim=1)
     return [
-        FeatureSet(fine, [(WEIGHTS["one fine neighbourhood"], sparse)]),
+        FeatureSet(fine, [("one fine neighbourhood", sparse)]),
         FeatureSet(
             wide,
             [
-                (WEIGHTS["one wide neighbourhood"], sparse),
-                (WEIGHTS["many wide neighbourhoods"], dense),
+                ("one wide neighbourhood", sparse),
+                ("many wide neighbourhoods", dense),
             ],
         ),
     ]

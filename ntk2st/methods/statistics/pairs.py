@@ -10,7 +10,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ntk2st.methods.statistics.fusion import WEIGHTS, FeatureSet, dense, log_ratios, sparse
+from ntk2st.methods.statistics.fusion import FeatureSet, dense, log_ratios, sparse
 from ntk2st.methods.statistics.ranks import Ranks
 from ntk2st.methods.units import Units
 
@@ -28,7 +28,7 @@ def pairs(ranks: Ranks, units: Units) -> list[FeatureSet]:
     sets = [
         FeatureSet(
             product_means(ranks, units)[1],
-            [(WEIGHTS["one correlation"], sparse), (WEIGHTS["many correlations"], dense)],
+            [("one correlation", sparse), ("many correlations", dense)],
         )
     ]
     count = min(_MOST_COSINES, math.isqrt(_MOST_PATTERNS // math.comb(len(ranks), 2)))
@@ -36,13 +36,11 @@ def pairs(ranks: Ranks, units: Units) -> list[FeatureSet]:
         sets.append(
             FeatureSet(
                 _pattern_means(ranks, units, count),
-                [(WEIGHTS["pattern of two columns"], _any_pattern(count))],
+                [("pattern of two columns", _any_pattern(count))],
             )
         )
     if 0 < math.comb(len(ranks), 3) <= _MOST_PATTERNS:
-        sets.append(
-            FeatureSet(_triple_means(ranks, units), [(WEIGHTS["product of three columns"], sparse)])
-        )
+        sets.append(FeatureSet(_triple_means(ranks, units), [("product of three columns", sparse)]))
     return sets
 
 
@@ -80,8 +78,7 @@ def _pattern_means(ranks: Ranks, units: Units, count: int) -> Tensor:
         )
         return (a[:, :, None] * b[:, None]).flatten(1)
 
-    means = units.standardised(units.means(products))
-    return means * products(slice(0, 512)).std(0).clamp(max=1) if ranks.tied else means
+    return units.standardised(units.means(products)) * products(ranks.pilot).std(0).clamp(max=1)
 
 
 def _triple_means(ranks: Ranks, units: Units) -> Tensor:

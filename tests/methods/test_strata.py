@@ -1,0 +1,111 @@
+"""Comparing within strata, and one group with many."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ntk2st import two_sample_test
+from ntk2st.data.design import Design
+from ntk2st.methods import Sequential, Split
+from ntk2st.methods.units import Units
+
+
+def sites(n, share, rng, shift=0.0):
+    """Site B has larger values, and ``share`` of the rows."""
+    b = rng.random(n) < share
+    values = {"u": rng.normal(3 * b + shift, 1 + b), "w": rng.normal(size=n)}
+    return pd.DataFrame(values).assign(site=np.where(b, "B", "A"))
+
+
+@settings(max_examples=10)
+@given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4)), max_size=3), st.integers(0, 99))
+def test_units_give_the_statistic_of_mantel_and_haenszel_and_its_variance(counts, seed):
+    counts, rng = np.array([(2, 3), *counts]), np.random.default_rng(seed)
+    strata = np.tile(np.arange(len(counts)), 2).repeat(counts.T.ravel())
+    first = np.arange(len(strata)) < counts[:, 0].sum()
+    values = rng.normal(size=len(strata)) + 10 * strata
+    design = Design(first, np.arange(len(first)), strata=strata)
+    units = Units(design, rng)
+    means = units.means(lambda rows: torch.tensor(values[rows, None]))
+    draws = (torch.cat(list(units.contrasts(4000))) @ means)[:, 0].numpy()
+
+    gap = variance = total = 0
+    for stratum, (a, b) in enumerate(counts):
+        if a and b:
+            own, weight = values[strata == stratum], a * b / (a + b)
+            gap += weight * (own[:a].mean() - own[a:].mean())
+            variance, total = variance + weight * own.var(ddof=1), total + weight
+    assert draws[0] == pytest.approx(gap / total)
+    assert design.weights @ np.where(first, values, -values) == pytest.approx(gap / total)
+    assert means.square().sum().item() == pytest.approx(variance / total**2)
+    assert np.mean(draws**2) == pytest.approx(variance / total**2, rel=0.12)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["auto", "mmd", Split(steps=4), Sequential(steps=4)])
+def test_a_change_of_mix_is_no_difference(method):
+    rng, alarms = np.random.default_rng(0), 0
+    for seed in range(30):
+        x, y = sites(60, 0.2, rng), sites(60, 0.8, rng)
+        options = {"method": method, "n_permutations": 39, "seed": seed}
+        alarms += two_sample_test(x, y, given="site", **options).reject
+    assert alarms <= 4 and two_sample_test(x, y, **options).reject
+
+
+@pytest.mark.slow
+def test_the_findings_are_within_the_strata():
+    rng = np.random.default_rng(0)
+    x, y = sites(400, 0.2, rng), sites(400, 0.8, rng)
+    unchanged = two_sample_test(x, y, given=["Site"])
+    assert unchanged.effect_size.low < 0.5 < unchanged.effect_size.high
+    assert unchanged.columns.distance.max() < 0.15
+
+    result = two_sample_test(x, y.assign(w=y.w + 0.8), given=["site"])
+    assert result.columns[["column", "changed"]].values.tolist() == [["w", True], ["u", False]]
+    assert result.effect_size.auc < 0.8 and result.changed_share < 0.31
+    assert all("w" in names for names in result.subgroups["columns"] if names)
+
+
+def test_a_number_is_binned_and_lone_strata_are_counted():
+    rng = np.random.default_rng(0)
+    x, y = sites(200, 0.5, rng), sites(200, 0, rng)
+    assert "cut into 4 bins" in two_sample_test(x, y, given="w", method="mmd").warnings[-1]
+    lone = f"{(x.site == 'B').sum()} rows of 400 could not be compared"
+    assert lone in two_sample_test(x, y, given="site", only=["u"], method="mmd").warnings[-1]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"given": "sight"}, "sight"),
+        ({"given": "site"}, "no value of 'site' occurs in both"),
+        ({"given": ["u", "w", "site"]}, "no column to compare"),
+        ({"tolerance": 5}, "tolerance"),
+    ],
+)
+def test_what_cannot_be_compared_is_refused(options, cause):
+    rng = np.random.default_rng(0)
+    with pytest.raises(ValueError, match=cause):
+        two_sample_test(sites(20, 0, rng), sites(20, 1, rng), **options)
+
+
+def days(count, share, rng, start=0, shift=0.0):
+    parts = (sites(60, share, rng, shift + 0.3 * rng.normal()) for _ in range(count))
+    return pd.concat([part.assign(day=start + day) for day, part in enumerate(parts)])
+
+
+@pytest.mark.slow
+def test_one_day_is_set_against_many(tmp_path):
+    rng = np.random.default_rng(0)
+    history, mixed, wild = days(24, 0.2, rng), days(1, 0.9, rng, 99), days(1, 0.2, rng, 99, 4)
+    assert two_sample_test(history, mixed, group="day").pvalue == pytest.approx(1 / 25)
+    assert not two_sample_test(history, mixed, group="day", given="site").reject
+    result = two_sample_test(history, wild, group="day")
+    assert result.reject and result.columns.column[0] == "u" and result.effect_size is None
+    result.report(tmp_path / "page.html")
+    assert not two_sample_test(history[history.day < 9], wild, group="day").can_reject
+    with pytest.raises(ValueError, match="too few groups"):
+        two_sample_test(history, wild, group="day", method="split")
