@@ -7,9 +7,10 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from numpy.random import Generator
-from peers import PEERS
+from peers import PEERS, TEXTBOOK
 from problems import FIELD, WIDER, Problem
 from repeats import markdown, repeat
+from unseen import UNSEEN
 
 import ntk2st
 
@@ -23,10 +24,13 @@ def ours(method: str, x: np.ndarray, y: np.ndarray, rng: Generator) -> float:
 METHODS = ("auto", "spectral", "sequential", "split", "mmd")
 TESTS: dict[str, Test] = {**{name: partial(ours, name) for name in METHODS}, **PEERS}
 FAMILIES = {"field": {name: problem for name, (problem, _) in FIELD.items()}, "wider": WIDER}
+FAMILIES["textbook"] = {name: (FAMILIES["field"] | WIDER)[name] for name in TEXTBOOK}
+FAMILIES["unseen"] = UNSEEN
 
 
 def power(case: str, problem: Problem, test: str, count: int) -> float:
-    pvalues = repeat(case, test, count, lambda rng: TESTS[test](*problem(rng), rng))
+    run = TESTS.get(test) or (lambda x, y, _: TEXTBOOK[case](x, y))
+    pvalues = repeat(case, test, count, lambda rng: run(*problem(rng), rng))
     return np.mean(np.array(pvalues) <= 0.05) if len(pvalues) == count else np.nan
 
 
@@ -37,6 +41,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=300)
     options = parser.parse_args()
     problems = FAMILIES[options.family]
+    options.tests += ["textbook"] * (options.family == "textbook")
     table = pd.DataFrame(
         {
             test: {case: power(case, problems[case], test, options.repeats) for case in problems}

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 from numpy.random import Generator
-from scipy.stats import ks_2samp
+from scipy.stats import f, ks_2samp, norm, ttest_ind
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 from ntk2st.methods.permutations import PermutationTest
@@ -11,8 +11,12 @@ from ntk2st.stats import pvalue
 
 
 def mmd_fuse(x: np.ndarray, y: np.ndarray, rng: Generator) -> float:
-    """Biggs, Schrab and Gretton (2023): Laplace and Gaussian kernels, ten bandwidths each."""
+    """Biggs, Schrab and Gretton (2023): Laplace and Gaussian kernels, ten bandwidths each.
+
+    It gets standardised columns, as `auto` makes them for itself.
+    """
     rows, m, n = torch.tensor(np.concatenate([x, y])).float(), len(x), len(y)
+    rows = (rows - rows.mean(0)) / rows.std(0).clamp(min=1e-12)
     first = np.tile(np.arange(m + n) < m, (200, 1))
     first[1:] = rng.permuted(first[1:], axis=1)
     a = torch.tensor(first).float()
@@ -47,4 +51,41 @@ def ks_by_column(x: np.ndarray, y: np.ndarray, rng: Generator) -> float:
     return min(1.0, x.shape[1] * ks_2samp(x, y).pvalue.min())
 
 
+def t_by_column(x: np.ndarray, y: np.ndarray) -> float:
+    return x.shape[1] * ttest_ind(x, y).pvalue.min()
+
+
+def f_by_column(x: np.ndarray, y: np.ndarray) -> float:
+    below = f.cdf(x.var(0, ddof=1) / y.var(0, ddof=1), len(x) - 1, len(y) - 1)
+    return 2 * x.shape[1] * np.minimum(below, 1 - below).min()
+
+
+def hotelling(x: np.ndarray, y: np.ndarray) -> float:
+    (m, d), n, gap = x.shape, len(y), x.mean(0) - y.mean(0)
+    scatter = (m - 1) * np.cov(x.T) + (n - 1) * np.cov(y.T)
+    ratio = m * n / (m + n) * (m + n - d - 1) / d * gap @ np.linalg.solve(scatter, gap)
+    return f.sf(ratio, d, m + n - d - 1)
+
+
+def z_by_pair(x: np.ndarray, y: np.ndarray) -> float:
+    pairs = np.triu_indices(x.shape[1], 1)
+    gaps = np.arctanh(np.corrcoef(x.T)[pairs]) - np.arctanh(np.corrcoef(y.T)[pairs])
+    return 2 * len(gaps) * norm.sf(abs(gaps).max() / (1 / (len(x) - 3) + 1 / (len(y) - 3)) ** 0.5)
+
+
+def t_of_lengths(x: np.ndarray, y: np.ndarray) -> float:
+    return ttest_ind(np.square(x).sum(1), np.square(y).sum(1)).pvalue
+
+
+# Each is chosen knowing the alternative, and so is a ceiling.
+TEXTBOOK = {
+    "Mean": t_by_column,
+    "Scale": f_by_column,
+    "Sparse shift, d = 1,000": t_by_column,
+    "Shift of correlated columns": hotelling,
+    "Shift, 40 against 800 rows": hotelling,
+    "One correlation": z_by_pair,
+    "Dense scale": t_of_lengths,
+    "A few wild rows": t_of_lengths,
+}
 PEERS = {"MMD-FUSE": mmd_fuse, "boosted trees": boosted_trees, "KS": ks_by_column}

@@ -111,7 +111,8 @@ class Auto(Method):
         draws = min(math.ceil(self._beyond / (share * test.alpha) - 1.5), MAX_PERMUTATIONS)
         finer = replace(test, n_permutations=max(draws, test.n_permutations))
         trained = partial(self.sequential, pooled, finer, seed, fast=self._fast)
-        return _bonferroni(verdict, trained, share, test, own_levels=10)
+        least = min(test.alpha, 10 / (test.n_permutations + 1))
+        return _bonferroni(verdict, trained, share, least)
 
     def features(self, pooled: Pooled, units: Units) -> dict[str, list[FeatureSet]]:
         """The features and statistics of each part that is fused."""
@@ -150,7 +151,8 @@ class Auto(Method):
             useful = test.reaches(scan.floor / share) and test.reaches(fused.floor / (1 - share))
             return scan.verdict(count, seed.generator("scan")) if useful else None
 
-        return _bonferroni(fused, scanned, share, test, own_levels=2)
+        least = min(test.alpha * (1 - self.trained_share), 2 / (count + 1))
+        return _bonferroni(fused, scanned, share, least)
 
     @property
     def _fused(self) -> list[str]:
@@ -167,25 +169,20 @@ class Auto(Method):
 
 
 def _bonferroni(
-    first: Verdict,
-    second: Callable[[], Verdict | None],
-    share: float,
-    test: PermutationTest,
-    own_levels: int,
+    first: Verdict, second: Callable[[], Verdict | None], share: float, least: float
 ) -> Verdict:
     """Give a second test a ``share`` of alpha, unless it says that it could not use it.
 
-    Levels under ``own_levels``/(B + 1) belong to the first alone. That spares the second once the
+    Levels under ``least`` belong to the first alone. That spares the second once the
     first has decided, and keeps the smallest p-value at 1/(B + 1).
     """
-    least = min(test.alpha, own_levels / (test.n_permutations + 1))
     if first.pvalue <= (1 - share) * least * (1 + 1e-12) or (other := second()) is None:
         return first
     pvalues = min(1.0, float(first.pvalue) / (1 - share)), float(other.pvalue) / share
     verdict = first if pvalues[0] <= pvalues[1] else other
     return verdict._replace(
         pvalue=max(least, float(f"{min(pvalues):.12g}")),  # 0.005/0.1 must not exceed 0.05.
-        null=verdict.null[: test.n_permutations],
+        null=verdict.null[: len(first.null)],
         floor=first.floor,
         warnings=first.warnings,
     )

@@ -71,7 +71,7 @@ def test_it_resumes_to_the_same_numbers(release, name):
             pd.testing.assert_frame_equal(found, expected, rtol=tolerance, atol=tolerance / 10)
         elif whole.suffix == ".npz":
             with np.load(whole) as expected, np.load(resumed) as found:
-                assert found["pvalues"].tolist() == expected["pvalues"].tolist()
+                assert found["pvalue"].tolist() == expected["pvalue"].tolist()
         else:
             expected, found = (json.loads(path.read_text("utf-8")) for path in (whole, resumed))
             for key in ("statistic", "null_distribution"):

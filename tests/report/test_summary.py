@@ -25,7 +25,7 @@ def test_the_summary_says_how_each_column_changed():
     assert as_text(outcome_of(COLUMNS)).split("\n\n")[1].splitlines() == [
         "What differs (first → second):",
         "  price  median 50 → 80",
-        "  size   only jointly with age",
+        "  age    only jointly with size",
     ]
 
 
