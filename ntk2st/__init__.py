@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from ntk2st.api import two_sample_test
     from ntk2st.commands.loading import load_network
     from ntk2st.io.runs import load_runs
+    from ntk2st.many import compare_to_reference
     from ntk2st.networks import antisymmetric
     from ntk2st.ntk import empirical_ntk
     from ntk2st.power import forecast_power, power_study
@@ -20,6 +21,7 @@ __all__ = [
     "TwoSampleResult",
     "__version__",
     "antisymmetric",
+    "compare_to_reference",
     "empirical_ntk",
     "forecast_power",
     "load_network",
@@ -33,6 +35,7 @@ __all__ = [
 _HOMES = {
     "TwoSampleResult": "ntk2st.result",
     "antisymmetric": "ntk2st.networks",
+    "compare_to_reference": "ntk2st.many",
     "empirical_ntk": "ntk2st.ntk",
     "forecast_power": "ntk2st.power",
     "load_network": "ntk2st.commands.loading",

@@ -1,23 +1,30 @@
 """Read, test, print."""
 
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from tqdm import tqdm
 
 from ntk2st.api import compare
-from ntk2st.commands.flags import METHOD_FILES, Options
+from ntk2st.commands.flags import METHOD_FILES, Options, enough
 from ntk2st.data.strata import stratified
 from ntk2st.errors import InputError
+from ntk2st.explain.adjusted import level_for
+from ntk2st.explain.comparisons import Comparisons
 from ntk2st.explain.outcome import Kind, Outcome
 from ntk2st.io.tables import read_table
 from ntk2st.io.tables.table import Table
+from ntk2st.many import compare_each, others
 from ntk2st.methods import Method
 from ntk2st.methods.base import as_method
 from ntk2st.methods.permutations import PermutationTest
 from ntk2st.networks.isolation import as_device
+from ntk2st.report import many
 from ntk2st.report.summary import as_record, as_text
+from ntk2st.result import TwoSampleResult
 from ntk2st.seeding import Seed
 from ntk2st.terminal import printable, show
 
@@ -30,26 +37,47 @@ def run(options: Options, record: dict[str, Any]) -> int:
     method, device = _method(options.method), as_device(options.device)
     with _status("Reading"):
         table, kind = _read(options)
-    with _status(f"Testing {table.n_x:,} against {table.n_y:,} {kind}s"):
-        test = PermutationTest(options.alpha, options.permutations)
-        table, seed = stratified(table, options.given), Seed(options.seed)
-        outcome = Outcome(compare(table, method, test, seed, device, options.tolerance), kind)
+    found = _compare(table, options, method, device)
     with _status("Measuring the difference"):
-        record |= as_record(outcome) if options.json else {}
-        told = "" if options.json else as_text(outcome)
+        if isinstance(found, Comparisons):
+            record |= many.as_record(found, kind) if options.json else {}
+            told = "" if options.json else many.as_text(found, kind)
+        else:
+            record |= as_record(Outcome(found, kind)) if options.json else {}
+            told = "" if options.json else as_text(Outcome(found, kind))
     try:
         if options.report:
             with _status("Drawing the report"):
-                from ntk2st.report.comparison import write_page
-
-                write_page(outcome, options.report.resolve())
+                _write_page(found, kind, options.report.resolve())
             told += f"\n\nReport: {printable(str(options.report))}"
     finally:  # A report that fails costs no verdict.
         if not options.json:
             show(told)
-    if options.check and not outcome.result.can_reject:
-        raise InputError(f"--check could never fail. {outcome.result.warnings[0]}")
-    return int(options.check and outcome.result.reject)
+    if options.check and not found.can_reject:
+        raise InputError(f"--check could never fail. {found.warnings[0]}")
+    return int(options.check and found.reject)
+
+
+def _compare(
+    table: Table, options: Options, method: Method, device: torch.device
+) -> TwoSampleResult | Comparisons:
+    seed, alpha, tolerance = Seed(options.seed), options.alpha, options.tolerance
+    if options.reference is None:
+        with _status(f"Testing {table.n_x:,} against {table.n_y:,}"):
+            test = PermutationTest(alpha, enough(options.permutations, alpha))
+            return compare(stratified(table, options.given), method, test, seed, device, tolerance)
+    count = enough(options.permutations, level_for(alpha, len(others(table))))
+    bar = partial(tqdm, desc="Testing", disable=None, leave=False)
+    return compare_each(table, method, alpha, count, seed, device, tolerance, options.given, bar)
+
+
+def _write_page(found: TwoSampleResult | Comparisons, kind: Kind, path: Path) -> None:
+    from ntk2st.report import comparison, many_page
+
+    if isinstance(found, Comparisons):
+        many_page.write_page(found, path, kind)
+    else:
+        comparison.write_page(Outcome(found, kind), path)
 
 
 def _method(name: str) -> Method:
@@ -83,6 +111,7 @@ def _read_table(options: Options) -> Table:
         options.x,
         options.y,
         by=options.by,
+        reference=options.reference,
         ignore=options.ignore,
         only=options.only,
         group=options.group,

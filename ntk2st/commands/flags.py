@@ -20,6 +20,7 @@ _EPILOG = """\
 examples:
   ntk2st test last_month.csv this_month.xlsx --report report.html
   ntk2st test trial.parquet --by arm --group patient --ignore visit_id
+  ntk2st test events/ --by time --period month --reference 2024-01
   ntk2st test photos/2023 photos/2024
   ntk2st test old.csv new.csv --text review
 
@@ -36,6 +37,7 @@ class Options:
     x: Path
     y: Path | None
     by: str | None
+    reference: str | None
     group: str | None
     period: str | None
     given: list[str]
@@ -51,7 +53,7 @@ class Options:
     device: str
     alpha: float
     tolerance: float
-    permutations: int
+    permutations: int | None
     seed: int
     json: bool
     report: Path | None
@@ -79,7 +81,9 @@ def parse(argv: Sequence[str]) -> Options:
     if given.tolerance:
         check_between("--tolerance", given.tolerance, 0, 1)
     check_integer("--seed", given.seed, 0, 2**63 - 1)
-    given.permutations = _enough(given.permutations, given.alpha)
+    # With a reference, the default waits for the number of comparisons.
+    if given.reference is None or given.permutations is not None:
+        given.permutations = enough(given.permutations, given.alpha)
     options = Options(**vars(given))
     inputs = [path for path in (options.x, options.y) if path]
     _check_inputs(options, inputs)
@@ -109,6 +113,7 @@ def _parser() -> argparse.ArgumentParser:
 
     add = parser.add_argument_group("tables").add_argument
     add("--by", metavar="COLUMN", help="split the one table X by this column's two values")
+    add("--reference", metavar="VALUE", help="compare each other value of --by with this one")
     add("--group", metavar="COLUMN", help="rows that share its value belong together (a patient)")
     periods = "dates in --group or --by count by this period"
     add("--period", choices=("day", "week", "month"), metavar="day|week|month", help=periods)
@@ -156,7 +161,7 @@ def _method(name: str) -> str:
     return name
 
 
-def _enough(permutations: int | None, alpha: float) -> int:
+def enough(permutations: int | None, alpha: float) -> int:
     """The number of permutations; too few would let every ``--check`` pass."""
     if permutations is None:
         # With ten draws expected beyond the threshold, their luck seldom decides the verdict.
@@ -188,6 +193,8 @@ def _check_inputs(options: Options, inputs: list[Path]) -> None:
             raise InputError(f"{folders[0]} is a folder; name its tables' column in --text COLUMN")
     elif options.text is None:
         _refuse(options, ("encoder",), "a table without --text")
+    if options.reference is not None and options.by is None:
+        raise InputError("--reference needs one table, and the column of its value in --by")
     if options.period and options.by is None and options.group is None:
         raise InputError("--period needs a column of dates; name it in --group or --by")
 

@@ -25,7 +25,8 @@ def condition(runs: Runs, index: int, pooled: Pooled, named: bool = True) -> str
             if table.lines is None
             else f"line {table.lines[row]}"
         )
-        return f"the {runs.sizes[index]} nearest to {place} of {printable(table.names[side])}"
+        source = table.names[side] if table.files is None else table.files[row]
+        return f"the {runs.sizes[index]} nearest to {place} of {printable(source)}"
     if runs.kind == "relation":
         exact = mark <= runs.about.noise
         size = f"{math.expm1(min(mark, 50)):.2%}" if runs.about.logarithms else f"{mark:.6g}"

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -32,9 +33,16 @@ _STYLE: dict[Any, object] = {
 
 def write_page(outcome: Outcome, path: Path) -> None:
     """Draw the verdict and its evidence as one HTML file."""
+    with users_text():
+        write_text(path, render(_page(outcome)))
+
+
+@contextmanager
+def users_text() -> Iterator[None]:
+    """Let the figures that the block draws and renders have any text in their labels."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        write_text(path, render(_page(outcome)))
+        yield
 
 
 def _page(outcome: Outcome) -> Page:
@@ -218,13 +226,15 @@ def _rows(outcome: Outcome, rows: list[int], side: int) -> TextTable:
     names = [name for name in names if name in table.frame][:_SHOWN_COLUMNS]
     limit = 300 if outcome.kind == "text" else 40
     if table.lines is None:
-        place, numbers = "row", [row - side * table.n_x + 1 for row in rows]
+        place, numbers = "row", [str(row - side * table.n_x + 1) for row in rows]
+    elif table.files is None:
+        place, numbers = "line", list(map(str, table.lines[rows]))
     else:
-        place, numbers = "line", list(table.lines[rows])
+        place, numbers = "line", [f"{table.lines[r]} of {printable(table.files[r])}" for r in rows]
     return TextTable(
         [place, *(printable(name, 30) for name in names)],
         [
-            [str(number), *(cell(table.frame.at[row, name], limit) for name in names)]
+            [number, *(cell(table.frame.at[row, name], limit) for name in names)]
             for number, row in zip(numbers, rows, strict=True)
         ],
     )

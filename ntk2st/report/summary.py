@@ -42,11 +42,11 @@ def as_record(outcome: Outcome) -> dict[str, Any]:
 
 def _verdict(outcome: Outcome) -> Iterator[str]:
     result, (first, second) = outcome.result, outcome.names
-    yield from _wrapped(result.verdict if result.reject else f"{result.verdict} {outcome.caveat}")
+    yield from wrapped(result.verdict if result.reject else f"{result.verdict} {outcome.caveat}")
     yield f"  first    {first} ({result.n_x:,} {outcome.kind}s)"
     yield f"  second   {second} ({result.n_y:,} {outcome.kind}s)"
     if outcome.within:
-        yield from _wrapped(outcome.within, "  given    ")
+        yield from wrapped(outcome.within, "  given    ")
     found = f"; found by: {outcome.found_by}" if outcome.found_by else ""
     relation = "<=" if result.reject else ">"
     yield f"  p-value  {result.pvalue:.4g} {relation} alpha {result.alpha:g}{found}"
@@ -54,9 +54,9 @@ def _verdict(outcome: Outcome) -> Iterator[str]:
         size = f"{outcome.size.capitalize()}. " if outcome.size else ""
         if outcome.least_share:
             size += f"At least {outcome.least_share} of the {outcome.kind}s changed. "
-        yield from _wrapped(size + outcome.separation, "  effect   ")
+        yield from wrapped(size + outcome.separation, "  effect   ")
     if outcome.plausible:
-        yield from _wrapped(outcome.plausible, "  at most  ")
+        yield from wrapped(outcome.plausible, "  at most  ")
 
 
 def _columns(outcome: Outcome) -> Iterator[str]:
@@ -93,11 +93,11 @@ def _warnings(outcome: Outcome) -> Iterator[str]:
     if outcome.warnings:
         yield "Warnings:"
     for warning in outcome.warnings:
-        yield from _wrapped(warning, "  - ")
+        yield from wrapped(warning, "  - ")
 
 
-def _wrapped(text: str, lead: str = "") -> list[str]:
-    # Paths and options stay whole, so that they can be copied.
+def wrapped(text: str, lead: str = "") -> list[str]:
+    """Lines for a terminal. Paths and options stay whole, so that they can be copied."""
     return textwrap.wrap(
         text,
         _WIDTH,
@@ -110,11 +110,12 @@ def _wrapped(text: str, lead: str = "") -> list[str]:
 
 def _places(outcome: Outcome, side: int) -> list[dict[str, Any]]:
     table = outcome.table
+    files = table.frame.iloc[:, 0].array if outcome.kind == "image" else table.files
     return [
         {
             "position": row - side * table.n_x,
             "line": None if table.lines is None else int(table.lines[row]),
-            "file": table.frame.iat[row, 0] if outcome.kind == "image" else None,
+            "file": None if files is None else files[row],
         }
         for row in outcome.typical(side)
     ]

@@ -168,6 +168,8 @@ def test_a_small_alpha_gets_enough_permutations(alpha, permutations):
         ("old.csv both.csv", "'month'"),
         ("old.csv . --text", "is a folder"),
         ("old.csv new.csv --period day", "name it in --group or --by"),
+        ("old.csv new.csv --reference april", "--reference needs one table"),
+        ("both.csv --by month --reference june", "'june' is no value"),
         ("old.csv new.csv --period year", "invalid choice"),
         ("old.csv new.csv --only prise", "--only names no column"),
         ("old.csv new.csv --only price --ignore Price", "give it to only one"),

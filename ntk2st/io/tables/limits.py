@@ -8,7 +8,7 @@ MAX_COLUMNS = 20_000
 MAX_CELLS = 500_000_000
 MAX_TEXT_BYTES = 4 * 10**9  # After decompression.
 MAX_FILES = 10_000  # In a folder.
-MAX_COMPARISONS = 400  # A year of days.
+MAX_COMPARISONS = 100  # Each needs permutations in proportion to their number.
 
 
 class NoRows(InputError):

@@ -1,0 +1,77 @@
+"""Verdicts and explanations that are adjusted for being one comparison among several."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from ntk2st.explain.explainer import Column, Explainer, lazy
+from ntk2st.explain.subgroups import Subgroup
+
+_BULKY = ("_permuted", "_permuted_cells", "_scan", "_cells")
+
+
+def holm(pvalues: Sequence[float], count: int) -> list[float]:
+    """The adjusted p-values of Holm (1979), for some of ``count`` hypotheses; the rest have p = 1.
+
+    Example:
+        >>> holm([0.04, 0.01, 0.03], 3)
+        [0.06, 0.03, 0.06]
+    """
+    order = np.argsort(pvalues)
+    steps = [_times(pvalues[index], count - rank) for rank, index in enumerate(order)]
+    return list(map(float, np.maximum.accumulate(steps)[order.argsort()]))
+
+
+def level_for(alpha: float, count: int) -> float:
+    """Bonferroni's level. A p-value that equals it on paper passes, however it was rounded."""
+    return alpha / count * (1 + 1e-12) if count > 1 else alpha
+
+
+def _times(pvalue: float, count: int) -> float:
+    return min(1.0, float(f"{pvalue * count:.12g}"))
+
+
+@dataclass(frozen=True, eq=False)
+class Adjusted(Explainer):
+    """The findings of one of ``count`` comparisons, with Bonferroni's correction.
+
+    Holm's steps are for the verdicts alone: a comparison that rejects still has unchanged columns.
+
+    Attributes:
+        shown: A share of the rows that the adjusted verdict has shown to have changed.
+    """
+
+    count: int
+    shown: float
+
+    @classmethod
+    def of(cls, explainer: Explainer, pvalue: float, count: int, shown: float) -> Self:
+        """From an explainer at the `level_for` this count, and its adjusted p-value."""
+        e = explainer
+        adjusted = cls(e.whole, e.tested, e.seed, e.alpha, pvalue / count, count, shown)
+        if "share" in vars(explainer):  # A tolerance has paid for it already.
+            vars(adjusted)["share"] = explainer.share
+        return adjusted
+
+    @lazy
+    def columns(self) -> pd.DataFrame:
+        columns = super().columns
+        return columns.assign(pvalue=columns.pvalue.map(lambda p: _times(p, self.count)))
+
+    @lazy
+    def found(self) -> list[Subgroup]:
+        return [each._replace(pvalue=_times(each.pvalue, self.count)) for each in super().found]
+
+    @lazy
+    def changed_share(self) -> float:
+        return max(super().changed_share, self.shown)
+
+    @lazy
+    def ranked(self) -> list[Column]:
+        ranked = super().ranked
+        for name in _BULKY:  # A hundred comparisons could not all hold their permutations.
+            vars(self).pop(name, None)
+        return ranked

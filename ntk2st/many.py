@@ -1,0 +1,148 @@
+"""Which of many? Each value of a column against one reference, with p-values that pay for all."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import torch
+
+from ntk2st.api import compare
+from ntk2st.data.strata import stratified
+from ntk2st.errors import InputError, check_between
+from ntk2st.explain.adjusted import Adjusted, holm, level_for
+from ntk2st.explain.comparisons import Comparisons
+from ntk2st.explain.explainer import Explainer
+from ntk2st.io.tables import Table, split_frame
+from ntk2st.io.tables.limits import check_rows, check_size
+from ntk2st.methods import Method
+from ntk2st.methods.base import as_method
+from ntk2st.methods.permutations import PermutationTest, permutations_for
+from ntk2st.networks.isolation import as_device
+from ntk2st.result import TwoSampleResult
+from ntk2st.seeding import Seed
+
+
+def compare_to_reference(
+    data: Any,
+    *,
+    by: str,
+    reference: object,
+    period: str | None = None,
+    method: Method | str = "auto",
+    alpha: float = 0.05,
+    tolerance: float = 0.0,
+    n_permutations: int | None = None,
+    seed: int = 0,
+    ignore: Iterable[str] = (),
+    only: Iterable[str] = (),
+    group: str | None = None,
+    given: Iterable[str] | str = (),
+    device: torch.device | str = "cpu",
+) -> Comparisons:
+    """Test which values of a column have rows that differ from those of a reference value.
+
+    The p-values are adjusted by Holm's method, so the chance of any false alarm is at most
+    ``alpha``. The other arguments are those of `two_sample_test`.
+
+    Args:
+        data: A data frame, or anything else with named columns.
+        by: The column that splits it, such as the month or the arm of a trial.
+        reference: The value to compare each of up to 100 others with.
+        period: ``"day"``, ``"week"`` or ``"month"``, by which dates in ``by`` or ``group`` count.
+            The reference is then a period such as ``"2024-01"``, or any date in it.
+        n_permutations: By default, enough for alpha over the number of comparisons.
+
+    Example:
+        >>> import numpy as np
+        >>> dose = np.random.default_rng(0).normal([[0], [0], [2]], size=(3, 40)).ravel()
+        >>> trial = {"arm": np.repeat(["placebo", "low", "high"], 40), "dose": dose}
+        >>> compare_to_reference(trial, by="arm", reference="placebo").results["high"].reject
+        True
+    """
+    if by is None or reference is None:
+        raise InputError("name a column in by, and one of its values in reference")
+    method, device, streams = as_method(method), as_device(device), Seed(seed)
+    given = [given] if isinstance(given, str | int) else list(given or ())
+    chosen = {"ignore": ignore, "only": only, "group": group, "given": given, "period": period}
+    table = split_frame(data, by=by, reference=reference, **chosen)
+    return compare_each(table, method, alpha, n_permutations, streams, device, tolerance, given)
+
+
+def others(table: Table) -> list[str]:
+    """The values of `Table.split` beside the reference."""
+    assert table.split is not None
+    return [value for value in table.split.cat.categories if value != table.split.iloc[0]]
+
+
+def compare_each(
+    table: Table,
+    method: Method,
+    alpha: float,
+    n_permutations: int | None,
+    seed: Seed,
+    device: torch.device | str = "cpu",
+    tolerance: float = 0.0,
+    given: Iterable[str] = (),
+    progress: Callable[[list[str]], Iterable[str]] = iter,
+) -> Comparisons:
+    """`compare_to_reference` for a table that has been read and split."""
+    split = table.split
+    assert split is not None
+    check_between("alpha", alpha, 0, 1)
+    values = others(table)
+    width = table.frame.shape[1] if table.features is None else table.features[0].size
+    held = table.n_x * len(values) + table.n_y
+    check_size("with the reference once for each comparison, the table", 0, 0, held * width)
+    # Each test is made ready for Holm's first and strictest step.
+    level = level_for(alpha, len(values))
+    test = PermutationTest(
+        level, permutations_for(level) if n_permutations is None else n_permutations
+    )
+
+    results, faults = {}, {}
+    for value in progress(values):
+        rows, names = np.flatnonzero(split == value), (table.names[0], f"{split.name} = {value}")
+        try:
+            check_rows("it", len(rows))
+            pair = stratified(table.take(np.arange(table.n_x), rows, names), given)
+            results[value] = compare(pair, method, test, seed, device, tolerance)
+        except InputError as error:  # One stray value costs no other verdict.
+            faults[names[1]] = error
+    if not results:
+        raise next(iter(faults.values()))
+    skipped = tuple(f"{name} was not compared, since {why}." for name, why in faults.items())
+    adjusted = dict(
+        zip(results, _adjusted(list(results.values()), alpha, len(values)), strict=True)
+    )
+    return Comparisons(str(split.name), split.iloc[0], adjusted, skipped, _write_page)
+
+
+def _write_page(found: Comparisons, path: str | PathLike[str]) -> None:
+    from ntk2st.report.many_page import write_page
+
+    write_page(found, Path(path))
+
+
+def _adjusted(results: list[TwoSampleResult], alpha: float, count: int) -> list[TwoSampleResult]:
+    """The results at the level ``alpha`` of the whole family, which has ``count`` members."""
+    explainers = [cast(Explainer, result._explanation) for result in results]
+    verdicts = holm([result.pvalue for result in results], count)
+    differences = holm([explainer.pvalue for explainer in explainers], count)
+    adjusted = []
+    for result, own, pvalue, any_ in zip(results, explainers, verdicts, differences, strict=True):
+        reject = pvalue <= alpha
+        adjusted.append(
+            replace(
+                result,
+                pvalue=pvalue,
+                alpha=float(alpha),
+                _explanation=Adjusted.of(own, any_, count, result.tolerance * reject),
+                # What could not pass the first step may have passed a later one.
+                can_reject=result.can_reject or reject,
+                warnings=result.warnings[reject and not result.can_reject :],
+            )
+        )
+    return adjusted
