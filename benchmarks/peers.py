@@ -21,11 +21,11 @@ def mmd_fuse(x: np.ndarray, y: np.ndarray, rng: Generator) -> float:
     first[1:] = rng.permuted(first[1:], axis=1)
     a = torch.tensor(first).float()
     b, terms = 1 - a, []
-    for norm in (1, 2):
-        distances = torch.cdist(rows, rows, norm)
+    for power in (1, 2):
+        distances = torch.cdist(rows, rows, power)
         low, high = np.quantile(distances.numpy(), [0.05, 0.95])
         for bandwidth in np.linspace(max(low, 1e-6) / 2, 2 * high, 10):
-            kernel = (-((distances / bandwidth) ** norm) / norm).clamp(min=-40).exp()
+            kernel = (-((distances / bandwidth) ** power) / power).clamp(min=-40).exp()
             kernel.fill_diagonal_(0)
             from_a = a @ kernel
             from_b = kernel.sum(0) - from_a

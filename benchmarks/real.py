@@ -41,3 +41,11 @@ def halves(
     """Two disjoint random samples of equal size."""
     shuffled, size = rows.sample(frac=1, random_state=rng), min(most, len(rows) // 2)
     return shuffled[:size].copy(), shuffled[size : 2 * size].copy()
+
+
+def with_new_rows(
+    x: pd.DataFrame, y: pd.DataFrame, share: float, rng: Generator
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """With a column ``new``, in which each row of ``y`` has that chance to lie far out."""
+    moved = 20 * (rng.random(len(y)) < share)
+    return x.assign(new=rng.normal(size=len(x))), y.assign(new=rng.normal(size=len(y)) + moved)

@@ -91,22 +91,7 @@ class Explainer(Explanation):
 
     @lazy
     def effect_size(self) -> EffectSize | None:
-        """The better of the trees and the network, with an interval that pays for the choice."""
-        if not self.tested.can_split:
-            return None
-        (scores, held_out), twice = self._halved, False
-        scores, pooled = scores[0], self.tested
-        rows, width = _CROSS_FITTED
-        narrow = (
-            pooled.table is not None and pooled.columns and pooled.table.frame.shape[1] <= width
-        )
-        if self.differs and narrow and pooled.smaller >= 10 * _FOLDS and len(pooled) <= rows:
-            folds = pooled.folds(_FOLDS, self.seed.generator("folds"))
-            scores, held_out, twice = np.empty(len(pooled)), pooled, True
-            for fold in range(_FOLDS):
-                scores[folds == fold] = trees.scores(pooled, folds != fold)[0]
-        sizes = [effect_size(scores, held_out, 2, twice), effect_size(*self._learned[1:], 2)]
-        return max(filter(None, sizes), default=None)
+        return self._best[0] if self.tested.can_split else None
 
     @lazy
     def importances(self) -> dict[str, float]:
@@ -120,7 +105,7 @@ class Explainer(Explanation):
     def typical_rows(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
         if not self.tested.can_split:
             return (), ()
-        return typical_rows(*self._learned[1:], int(self.whole.first.sum()))
+        return typical_rows(*self._best[1:], int(self.whole.first.sum()))
 
     @lazy
     def share(self) -> ChangedShare:
@@ -229,6 +214,24 @@ class Explainer(Explanation):
     def _permuted(self) -> Permuted:
         units = Units(self.tested, self.seed.generator("columns"), FUSED_UNITS)
         return Permuted(self.tested, units, min(permutations_for(self.alpha), _MOST_PERMUTATIONS))
+
+    @cached_property
+    def _best(self) -> tuple[EffectSize | None, np.ndarray, Pooled]:
+        """Of the trees and the network, the one with the larger effect; its scores; their rows."""
+        pooled, (rows, width) = self.tested, _CROSS_FITTED
+        narrow = pooled.table and pooled.columns and pooled.table.frame.shape[1] <= width
+        if self.differs and narrow and pooled.smaller >= 10 * _FOLDS and len(pooled) <= rows:
+            folds = pooled.folds(_FOLDS, self.seed.generator("folds"))
+            scores, held_out = np.empty(len(pooled)), pooled
+            for fold in range(_FOLDS):
+                scores[folds == fold] = trees.scores(pooled, folds != fold)[0]
+        else:
+            scores, held_out = self._halved[0][0], self._halved[1]
+        learned = effect_size(*self._learned[1:], tried=2)
+        boosted = effect_size(scores, held_out, tried=2, crossed=held_out is pooled)
+        if boosted and boosted > (learned or (0,)):
+            return boosted, scores, held_out
+        return learned, *self._learned[1:]
 
     @cached_property
     def _halved(self) -> tuple[np.ndarray, Pooled]:

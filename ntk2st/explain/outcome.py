@@ -7,7 +7,7 @@ from typing import Literal, cast
 import numpy as np
 import pandas as pd
 
-from ntk2st.explain.changes import Sign
+from ntk2st.explain.changes import Sign, describe
 from ntk2st.explain.explainer import Explainer
 from ntk2st.explain.subgroups import Subgroup
 from ntk2st.explain.values import listed, share
@@ -16,7 +16,6 @@ from ntk2st.result import PARTS, TwoSampleResult
 from ntk2st.terminal import printable
 
 Kind = Literal["row", "image", "text"]
-UNPLACED = "No single column, pair or subgroup shows the difference for sure."
 _FACTS = 6
 _SAME_ROWS = 0.9  # The correlation from which two changes are one fact.
 # The AUCs at which a Gaussian shift has Cohen's d of 0.8, 0.5 and 0.2.
@@ -149,6 +148,21 @@ class Outcome:
                 words = f"only jointly with {listed(column.partners)}"
                 facts.append(Fact([column.name], Sign(0, words), column.partners[0]))
         return facts
+
+    @property
+    def unplaced(self) -> str | None:
+        """What to say of a difference that no finding accounts for."""
+        ranked, pooled = self.explainer.ranked, self.explainer.whole
+        if not (self.explainer.differs and ranked) or self.facts or self.subgroups:
+            return None
+        words = "No single column, pair or subgroup shows the difference for sure."
+        furthest = max(ranked, key=lambda column: column.distance.distance).name
+        signs = describe(next(each for each in pooled.raw if each.name == furthest), pooled)
+        if signs and signs[0].score > 2:
+            words += (
+                f" Furthest apart, perhaps by chance, is {listed([furthest])} ({signs[0].words})."
+            )
+        return words
 
     @property
     def untold(self) -> int:

@@ -66,6 +66,9 @@ def histogram(samples: Samples) -> tuple[Figure, bool]:
         scale = axes.xaxis.get_transform()
         start, stop = scale.transform([low, high])
         edges = scale.inverted().transform(np.linspace(start, stop, bins + 1))
+        if all((each % 1 == 0).all() and (abs(each) < 1e15).all() for each in values):
+            edges = np.unique(np.floor(edges)) + 0.5
+            edges[0] -= edges[0] > 1 or edges[0] < 0
     for each, sample, colour in zip(values, samples, (BLUE, ORANGE), strict=True):
         weights = weights_of(sample.dropna()) / weights_of(sample).sum()
         shares = np.histogram(each.clip(edges[0], edges[-1]), edges, weights=weights)[0]
@@ -125,7 +128,7 @@ def _fit(axis: Axis, samples: list[np.ndarray], dates: bool) -> tuple[float, flo
         if low > 0:
             set_scale("log")
         else:
-            set_scale("symlog", linthresh=10 ** np.floor(np.log10(np.median(sizes))))
+            set_scale("symlog", linthresh=10 ** np.ceil(np.log10(np.median(sizes))))
         axis.get_major_locator().set_params(numticks=7)  # type: ignore[call-arg]
         axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
         axis.set_minor_formatter(FuncFormatter(lambda value, _: ""))

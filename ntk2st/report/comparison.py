@@ -8,7 +8,7 @@ from typing import Any
 
 import matplotlib
 
-from ntk2st.explain.outcome import UNPLACED, Outcome
+from ntk2st.explain.outcome import Outcome
 from ntk2st.explain.values import cell, listed, share
 from ntk2st.io.pixels import thumbnail
 from ntk2st.io.tables.sample import counted
@@ -63,8 +63,7 @@ def _page(outcome: Outcome) -> Page:
         if headline == result.verdict
         else result.verdict
     )
-    unplaced = differs and outcome.explainer.ranked and not (outcome.facts or outcome.subgroups)
-    sentences = [lead, UNPLACED if unplaced else "", outcome.within, outcome.separation]
+    sentences = [lead, outcome.unplaced, outcome.within, outcome.separation]
     # Without a difference, the typical rows are those of chance.
     found = [*_changes(outcome), *_subgroups(outcome), *_columns(outcome)]
     found += _typical(outcome) if differs else ()

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any
 
-from ntk2st.explain.outcome import UNPLACED, Outcome
+from ntk2st.explain.outcome import Outcome
 from ntk2st.explain.values import cell
 from ntk2st.io.tables.sample import counted
 from ntk2st.result import to_record
@@ -61,8 +61,7 @@ def _verdict(outcome: Outcome) -> Iterator[str]:
 
 def _columns(outcome: Outcome) -> Iterator[str]:
     if not outcome.facts:
-        if outcome.explainer.differs and outcome.explainer.ranked and not outcome.subgroups:
-            yield UNPLACED
+        yield from _wrapped(outcome.unplaced or "")
         return
     yield "What differs (first → second):"
     width = min(32, max(len(fact.subject) for fact in outcome.facts))

@@ -35,8 +35,9 @@ def test_the_summary_counts_the_columns_that_it_leaves_out():
     assert "and 3 more changed columns" in text
 
 
-def test_no_column_is_guessed():
-    assert as_text(outcome_of({"age": NOISE})).endswith("shows the difference for sure.")
+def test_no_column_is_blamed_without_proof():
+    text = as_text(outcome_of({"age": NOISE}))
+    assert "shows the difference for sure." in text and "What differs" not in text
 
 
 def test_few_rows_are_no_clean_bill_of_health():

@@ -185,7 +185,7 @@ def _batches(pooled: Pooled) -> Iterator[Runs | Crossed]:
         if len(order) > 2:
             lowest = -errors[order]
             marks = np.unique(np.append(tails(lowest), -relation.noise))
-            stops, names = lowest.searchsorted(marks), (relation.subject, *relation.terms)
+            stops, names = lowest.searchsorted(marks), (relation.subject, *sorted(relation.terms))
             kept = (stops > 0) & (stops < len(order))
             marks, stops = -marks[kept], stops[kept]
             yield Runs("relations", names, "relation", marks, order, 0 * stops, stops, relation)
