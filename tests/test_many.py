@@ -121,7 +121,7 @@ def test_the_command_gives_one_object_and_one_page(command, tmp_path):
 @pytest.mark.slow
 def test_the_summary_has_a_line_for_each_value(command):
     verdict, *lines = command("--reference=placebo", status=0).splitlines()
-    assert verdict == "1 of 2 values of arm differs from placebo."
+    assert verdict == "1 of 2 values differs from arm = placebo."
     (high,) = (line.split() for line in lines if line.startswith("  <i>high"))
     assert high[1:4] == ["60", "0.002", "yes"] and high[-1] == "<b>$dose$"
 

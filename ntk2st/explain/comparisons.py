@@ -55,8 +55,8 @@ class Comparisons:
         """The finding in a sentence."""
         if not self.can_reject:
             return CANNOT_REJECT
-        values = f"{counted(len(self.results), 'value')} of {printable(self.by, 40)}"
-        against = f"from {printable(self.reference, 40)}"
+        values = counted(len(self.results), "value")
+        against = f"from {printable(self.by, 40)} = {printable(self.reference, 40)}"
         if tolerance := self._first.tolerance:
             against += f" in more than {100 * tolerance:g}% of the rows"
         if count := sum(result.reject for result in self.results.values()):
@@ -78,7 +78,8 @@ class Comparisons:
             (value, texts), *rest = cases.items()
             if counts[texts[0]] < len(self.results):
                 likewise = f" Likewise for {listed([each for each, _ in rest])}." if rest else ""
-                texts = [f"For {self.by} = {value}: {' '.join(texts)}{likewise}"]
+                lead = "" if f"{self.by} = {value} " in texts[0] else f"For {self.by} = {value}: "
+                texts = [f"{lead}{' '.join(texts)}{likewise}"]
             told += texts
         return tuple(map(printable, (*told, *self._skipped)))
 
