@@ -43,12 +43,12 @@ def one_day(history: pd.DataFrame, today: pd.DataFrame, seed: int) -> ntk2st.Two
 def dealt(year: pd.DataFrame, rng: Generator) -> bool:
     """Forty days of the year, each with a tenth of its flights; the first is today."""
     rows, days = year.sample(frac=0.1, random_state=rng), rng.choice(365, 40, replace=False) + 1
-    day = rows["at"].dt.dayofyear
+    day = rows["at"].dt.day_of_year
     return one_day(rows[day.isin(days[1:])], rows[day == days[0]], int(rng.integers(2**31))).reject
 
 
 def blizzard(year: pd.DataFrame, rng: Generator) -> list:
-    day = year["at"].dt.dayofyear
+    day = year["at"].dt.day_of_year
     result = one_day(year[day < 39], year[day == 39], int(rng.integers(2**31)))
     return [result.pvalue, *result.columns.iloc[0][["column", "description"]]]
 

@@ -51,6 +51,12 @@ def auto(rows: int) -> list[str]:
     )
 
 
+def labels(columns: int) -> list[str]:
+    cells = f"np.random.default_rng(0).integers(100, size=(2, 500, {columns})).astype(str)"
+    setup = f"import pandas as pd; x = [pd.DataFrame(np.char.add('k', each)) for each in {cells}]"
+    return call(setup, "ntk2st.two_sample_test(*x)")
+
+
 def kernel(network: str, shape: str, count: int) -> list[str]:
     setup = f"net, x = networks.{network}, torch.randn({shape})"
     return call(setup, "ntk2st.empirical_ntk(net, x)", count)
@@ -66,6 +72,7 @@ JOBS = {
     "train": [*COMMAND, "train"],
     "auto-1000": auto(1000),
     "auto-10000": auto(10_000),
+    "auto-labels": labels(200),
     "test-1000": [*COMMAND, "test", "x1000.csv", "y1000.csv", "--json"],
     "test-100000": [*COMMAND, "test", "x100000.csv", "y100000.csv", "--json"],
     "study-12": study(12, 64),

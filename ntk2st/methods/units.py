@@ -112,6 +112,24 @@ class Units:
             sums.index_add_(0, self._unit[rows].to(sums.device), weighted)
         return self._centred(sums[:-1])
 
+    @property
+    def rows_each(self) -> float:
+        """The rows in a unit, on average."""
+        return int((self._unit < len(self)).sum()) / max(1, len(self))
+
+    def means_of_products(
+        self, features: Callable[[Tensor], Tensor], pick: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        """U for linear functions of the products of every two features, by a matrix product a unit.
+
+        ``features`` takes the numbers of some rows, and ``pick`` a matrix of such products.
+        """
+        sizes, sums = self._unit.bincount(minlength=len(self) + 1).tolist(), []
+        for rows in self._unit.argsort(stable=True).split(sizes)[:-1]:
+            own = features(rows)
+            sums.append(pick((own.T * self._weights[rows].to(own)) @ own))
+        return self._centred(torch.stack(sums))
+
     def means_of_sets(self, sets: Iterable[np.ndarray]) -> Tensor:
         """U in float32 on the CPU, for the indicators of sets that are given by their rows."""
         unit, weights, count = self._unit.numpy(), self._weights.numpy(), len(self) + 1

@@ -6,8 +6,11 @@ from hypothesis import strategies as st
 from scipy.stats import norm, rankdata
 
 from ntk2st import two_sample_test
+from ntk2st.methods.statistics import pairs
 from ntk2st.methods.statistics.fusion import evidence, log_ratios
 from ntk2st.methods.statistics.ranks import Ranks
+from ntk2st.methods.units import Units
+from tests.methods.helpers import pool, visits
 
 columns = st.lists(st.integers(0, 6), min_size=2, max_size=30).filter(lambda a: len(set(a)) > 1)
 
@@ -67,3 +70,15 @@ def test_auto_names_the_part_that_found_the_difference(change, part):
     result = two_sample_test(*change(*np.random.default_rng(0).normal(size=(2, 250, 4))))
     assert (result.reject, result.part) == (True, part)
     assert result.statistic > np.quantile(result.null_distribution, 0.99)
+
+
+@pytest.mark.parametrize("paired", [False, True])
+def test_products_are_the_same_by_unit_as_by_row(paired, monkeypatch):
+    rng = np.random.default_rng(0)
+    pooled = pool(
+        visits(rng, range(9)), visits(rng, range(5 if paired else 9, 20)), group="patient"
+    )
+    ranks, units = Ranks(pooled.rows), Units(pooled, rng)
+    by_row = pairs.product_means(ranks, units)[1]
+    monkeypatch.setattr(pairs, "_BY_UNIT", 0)
+    assert pairs.product_means(ranks, units)[1].numpy() == pytest.approx(by_row.numpy(), abs=1e-5)

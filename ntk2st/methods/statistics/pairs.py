@@ -19,6 +19,7 @@ _MOST_COLUMNS = 2048  # Of more, every second or third is taken.
 _MOST_PRODUCTS = 5000
 _MOST_PATTERNS = 2000
 _MOST_COSINES = 8
+_BY_UNIT = 25_000  # Products in a unit, from which a matrix product for each is faster.
 
 
 def pairs(ranks: Ranks, units: Units) -> list[FeatureSet]:
@@ -57,14 +58,25 @@ def product_means(ranks: Ranks, units: Units) -> tuple[Tensor, Tensor]:
     correlations = (pilot.T @ pilot / len(pilot))[every[0], every[1]]
     kept = correlations.abs().topk(min(_MOST_PRODUCTS, len(correlations))).indices
     (first, second), r = some[every[:, kept]], correlations[kept]
+    # For Gaussian columns, ab − c(a² + b²) is the slope of the log likelihood in their correlation.
+    c, width = r / (1 + r * r), len(ranks)
+
+    def normal(rows: slice | Tensor) -> Tensor:
+        return (ranks.normal(rows) - mean) / spread
 
     def scores(rows: slice) -> Tensor:
-        normal = (ranks.normal(rows) - mean) / spread
-        a, b = _columns(normal, first), _columns(normal, second)
-        # For Gaussian columns, this is the slope of the log likelihood in their correlation.
-        return (a * b).sub_(a.square_().add_(b.square_()).mul_(r / (1 + r * r)))
+        values = normal(rows)
+        a, b = _columns(values, first), _columns(values, second)
+        return (a * b).sub_(a.square_().add_(b.square_()).mul_(c))
 
-    return torch.stack([first, second]).cpu(), units.standardised(units.means(scores))
+    def pick(products: Tensor) -> Tensor:
+        ab, aa, bb = products.take(places)
+        return ab - c * (aa + bb)
+
+    places = torch.stack([first * width + second, first * (width + 1), second * (width + 1)])
+    by_unit = units.rows_each * len(r) > _BY_UNIT and width <= _MOST_COLUMNS // 4
+    means = units.means_of_products(normal, pick) if by_unit else units.means(scores)
+    return torch.stack([first, second]).cpu(), units.standardised(means)
 
 
 def _pattern_means(ranks: Ranks, units: Units, count: int) -> Tensor:

@@ -38,7 +38,7 @@ class Ranks:
     def __len__(self) -> int:
         return len(self.columns)
 
-    def normal(self, rows: slice) -> Tensor:
+    def normal(self, rows: slice | Tensor) -> Tensor:
         """Normal scores, ``(rows, columns)``."""
         shares = self.shares[rows].clamp(1e-7, 1 - 1e-7)
         if self.device.type == "mps":  # It has no ndtri.
