@@ -61,7 +61,7 @@ def _verdict(outcome: Outcome) -> Iterator[str]:
 
 def _columns(outcome: Outcome) -> Iterator[str]:
     if not outcome.facts:
-        yield from _wrapped(outcome.unplaced or "")
+        yield from wrapped(outcome.unplaced or "")
         return
     yield "What differs (first → second):"
     width = min(32, max(len(fact.subject) for fact in outcome.facts))
