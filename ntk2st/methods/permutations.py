@@ -109,8 +109,12 @@ class PermutationTest:
         """That statistic under each of `Units.contrasts`, ``(..., 1 + B)``."""
         table = scores.detach().cpu().double().reshape(-1, scores.shape[-1]).T
         means = units.means(table.__getitem__)
-        draws = torch.cat([each @ means for each in units.contrasts(self.n_permutations, exhaust)])
-        draws = draws.T.reshape(*scores.shape[:-1], -1)
+        # Filled in place: small results between the chunks would keep their memory from reuse.
+        draws, done = means.new_empty(1 + self.n_permutations, means.shape[1]), 0
+        for each in units.contrasts(self.n_permutations, exhaust):
+            torch.mm(each, means, out=draws[done : done + len(each)])
+            done += len(each)
+        draws = draws[:done].T.reshape(*scores.shape[:-1], -1)
         return draws.abs() if self.alternative == "two-sided" else draws
 
     def result(
