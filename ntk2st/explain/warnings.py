@@ -209,8 +209,8 @@ def _serial(table: Table, frame: pd.DataFrame) -> Iterator[str]:
         ranks = (
             rows.assign(**{name: labels[name].cat.codes for name in labels}).rank().astype(float)
         )
-        ranks = (ranks - ranks.mean()).fillna(0)
-        correlation = (ranks * ranks.shift()).sum() / ranks.pow(2).sum()
+        centred = np.nan_to_num(ranks.to_numpy() - ranks.mean().to_numpy())
+        correlation = (centred[1:] * centred[:-1]).sum(0) / np.square(centred).sum(0).clip(1e-9)
         chance = -ndtri(1e-4 / max(1, frame.shape[1])) / len(rows) ** 0.5
         found |= correlation > max(_SERIAL_CORRELATION, chance)
     if found.any() and table.groups is not None:

@@ -87,7 +87,7 @@ class Units:
 
         # The mean differences are averaged by the precision that they have on single rows.
         free = a * b / np.maximum(a + b, 1)
-        shares = free * sizes / (free @ sizes + size * self._pairs / 2 or 1)
+        shares = free * sizes / ((free * sizes).sum() + size * self._pairs / 2 or 1)
         self._deviations = 1 / np.sqrt(np.where(free > 0, free * (a + b - 1), 1))
         self._excess = (a + b) ** 2 / np.maximum(a * b, 1) - 6  # The kurtosis of a label.
         paired = np.where(design.first, 1, -1) * (1 - shares.sum()) / max(self._pairs, 1) / size
@@ -133,12 +133,13 @@ class Units:
     def means_of_sets(self, sets: Iterable[np.ndarray]) -> Tensor:
         """U in float32 on the CPU, for the indicators of sets that are given by their rows."""
         unit, weights, count = self._unit.numpy(), self._weights.numpy(), len(self) + 1
-        sums = [np.bincount(unit[rows], weights[rows], count).astype(np.float32) for rows in sets]
-        table = torch.from_numpy(np.array(sums, np.float32).reshape(-1, count).T[:-1].copy())
-        return self._centred(table)
+        sums = [
+            np.bincount(unit[rows], weights[rows], count)[:-1].astype(np.float32) for rows in sets
+        ]
+        return self._centred(torch.from_numpy(np.array(sums, np.float32).reshape(-1, len(self))).T)
 
     def _centred(self, sums: Tensor) -> Tensor:
-        free, before = sums[: self._free], sums.norm(dim=0)
+        free, before = sums[: self._free], lengths(sums)
         if self._stratified:
             strata = torch.from_numpy(self._slots[self._places]).to(sums.device)
             totals = sums.new_zeros(len(self._a), sums.shape[1]).index_add_(0, strata, free)
@@ -146,7 +147,7 @@ class Units:
         else:
             free -= free.mean(0)
         # What is left of a feature that is the same in every unit is rounding.
-        return sums.mul_(sums.norm(dim=0) > 100 * torch.finfo(sums.dtype).eps * before)
+        return sums.mul_(lengths(sums) > 100 * torch.finfo(sums.dtype).eps * before)
 
     def standardised(self, means: Tensor) -> Tensor:
         """U scaled so that each cᵀU is a standard score, or 0 for a feature that is constant.
@@ -154,7 +155,7 @@ class Units:
         One that rests on a few units, such as a rare label, jumps whenever those fall into a small
         sample. It is shrunk by its kurtosis, or it would drown out the others.
         """
-        norms = means.norm(dim=0)
+        norms = lengths(means)
         means = means / norms.where(norms > 1e-12, math.inf)
         excess = self._excess[self._slots[self._places]].clip(0)
         if excess.any():
@@ -201,6 +202,11 @@ class Units:
         scaled = free.numpy() / self._deviations[self._slots]
         placed = torch.from_numpy(scaled.take(self._places, axis=1))
         return torch.cat([placed, torch.from_numpy(signs)], dim=1) if self._pairs else placed
+
+
+def lengths(table: Tensor) -> Tensor:
+    """Of each column; several times faster than ``norm`` along that axis."""
+    return table.square().sum(0).sqrt_()
 
 
 def relabellings(

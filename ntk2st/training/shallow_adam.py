@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor, nn
 
+from ntk2st.networks.fused import inner_products
 from ntk2st.networks.shallow import as_shallow, with_ones
 from ntk2st.training.adam import BETAS, EPSILON
 from ntk2st.training.batches import Batch
@@ -34,7 +35,7 @@ class ShallowAdam:
         inputs = hidden[:-1]
         for step in range(steps):
             rows, targets, weights = batches(step)
-            units = torch.mm(rows, hidden).relu_()
+            units = inner_products(rows, hidden.T).relu_()
             slopes = torch.addmv(bias, units, readout).sub_(targets).mul_(weights)
             slopes *= 2 / len(rows)
             torch.mv(units.T, slopes, out=of_readout)

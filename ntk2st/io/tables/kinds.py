@@ -23,6 +23,8 @@ _FEW = 20  # So many distinct values can be compared as labels with little loss.
 _AS_LABELS = "Until then it is compared as labels, hiding any shift."
 # Short text with a number that stands apart, a year, or several numbers.
 _NUMERIC = r"^(\S{0,3} |\W)?\d+\PL*\pL{0,9}$|^.{0,40}(\b(19|20)\d\d(\D|$)|\d([.,:/]| ?\pL* )\d)"
+# Unicode's classes take milliseconds to compile, and Arrow compiles them for every column.
+_NUMERIC_ASCII = _NUMERIC.replace(r"\pL", "[A-Za-z]").replace(r"\PL", "[^A-Za-z]")
 _NOUN = re.compile(r"[A-Z][a-z]+")
 _FLOATS = {pa.float32(), pa.float64()}
 
@@ -122,7 +124,9 @@ def _as_quantities(column: list[Reading], notes: list[str], forced: bool) -> lis
 def _numeric_labels(column: list[Reading]) -> list[str]:
     """A warning if many labels look more like amounts or dates than like codes."""
     for part in (reading.part for reading in column if len(reading.words)):
-        alike = pc.match_substring_regex(cells := pc.unique(as_text(part.cells[:5000])), _NUMERIC)
+        cells = pc.unique(as_text(part.cells[:5000]))
+        pattern = _NUMERIC if pc.string_is_ascii(cells).false_count else _NUMERIC_ASCII
+        alike = pc.match_substring_regex(cells, pattern)
         alike = pc.and_not(alike, pc.starts_with(cells, "["))  # Lists get their own warning.
         if alike.true_count > max(0.8 * len(cells), _FEW):
             form = f"If cells like {quote(cells.filter(alike)[0].as_py())} are amounts or dates"

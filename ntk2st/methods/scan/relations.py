@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 _PILOT = 2048  # Rows to fit on.
 _MOST_COLUMNS, _MOST_RELATIONS, _MOST_TERMS = 256, 6, 32
@@ -65,7 +66,8 @@ def _search(columns: Mapping[str, np.ndarray], logs: bool) -> Iterator[tuple[flo
     rows = np.c_[rows, np.ones(len(rows))][(abs(rows) < 3).all(1)]
     left = np.flatnonzero(rows.std(0) > 1e-6) if len(rows) > 2 * len(names) else np.arange(0)
     for _ in range(min(_MOST_RELATIONS, len(left) - 1)):
-        variances, axes = np.linalg.eigh(np.corrcoef(rows[:, left].T))
+        correlations = torch.from_numpy(rows[:, left].T).corrcoef()
+        variances, axes = (each.numpy() for each in torch.linalg.eigh(correlations))
         if variances[0] > _TIGHT:
             return
         subject = left[abs(axes[:, 0]).argmax()]
@@ -89,20 +91,26 @@ def _trimmed(rows: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarr
     for refit in range(_REFITS):
         if refit in (0, _REFITS - 2):
             chosen = _forward(rows[kept], target[kept])
-        factors = np.linalg.lstsq(rows[np.ix_(kept, chosen)], target[kept])[0]
-        errors = abs(target - rows[:, chosen] @ factors)
+        factors = _fitted(rows[np.ix_(kept, chosen)], target[kept])
+        errors = abs(target - (rows[:, chosen] * factors).sum(1))
         kept = errors.argsort()[: int(_TRUSTED * len(rows))]
     spread = errors[kept[-1]]
     # A term far under the residuals is not worth naming.
     sizes = abs(factors) * rows[:, chosen].std(0)
     chosen = chosen[(sizes > max(spread / 2, 1e-7)) | (chosen == 0)]
-    return chosen, np.linalg.lstsq(rows[np.ix_(kept, chosen)], target[kept])[0], float(spread)
+    return chosen, _fitted(rows[np.ix_(kept, chosen)], target[kept]), float(spread)
+
+
+def _fitted(rows: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Least squares. In torch, like all the algebra here: NumPy's threads would fight its own."""
+    problem = torch.from_numpy(rows), torch.from_numpy(target[:, None])
+    return torch.linalg.lstsq(*problem, driver="gelsd").solution[:, 0].numpy()
 
 
 def _forward(rows: np.ndarray, target: np.ndarray) -> np.ndarray:
     """Forward selection: after the constant, the column that explains most of what is left."""
-    both = np.c_[rows, target]
-    moments, chosen = both.T @ both, [0]
+    both = torch.from_numpy(np.c_[rows, target])
+    moments, chosen = (both.T @ both).numpy(), [0]
     rounding = 1e-13 * moments.diagonal() + 1e-300
     while len(chosen) <= _MOST_TERMS:
         last = moments[chosen[-1]]

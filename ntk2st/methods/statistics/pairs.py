@@ -90,7 +90,12 @@ def _pattern_means(ranks: Ranks, units: Units, count: int) -> Tensor:
         )
         return (a[:, :, None] * b[:, None]).flatten(1)
 
-    return units.standardised(units.means(products)) * products(ranks.pilot).std(0).clamp(max=1)
+    # With ties the cosines fade, and a product that hardly varies should count for less.
+    pilot = ranks.cosines(ranks.pilot, count).transpose(1, 2).flatten(1)
+    means, squares = (each.T @ each / len(pilot) for each in (pilot, pilot.square()))
+    variances = ((squares - means.square()) * len(pilot) / (len(pilot) - 1)).clamp(0, 1)
+    spreads = variances.view(count, len(ranks), count, -1).transpose(1, 2)[:, :, *both].sqrt()
+    return units.standardised(units.means(products)) * spreads.flatten()
 
 
 def _triple_means(ranks: Ranks, units: Units) -> Tensor:
