@@ -17,7 +17,8 @@ def rejects(x: pd.DataFrame, y: pd.DataFrame, rng: Generator, **options: object)
 
 
 def tolerance(rows: int, share: float, rng: Generator) -> bool:
-    x, y = with_new_rows(*halves(real_table("flights"), rng, rows), share, rng)
+    some = real_table("flights")[["dep_delay", "air_time", "distance", "origin"]]
+    x, y = with_new_rows(*halves(some, rng, rows), share, rng)
     return rejects(x, y, rng, tolerance=0.05)
 
 
@@ -57,7 +58,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=200, help="for a null; a fifth for others")
     count, year = parser.parse_args().repeats, dated()
-    print("8 February:", *repeat("blizzard", "daily", 5, partial(blizzard, year)), sep="\n  ")
+    print("8 February:", *repeat("blizzard", "daily", 3, partial(blizzard, year)), sep="\n  ")
     for case, repeats, run in [
         ("tolerance 0.05, 10% of 10,000 rows new", count // 5, partial(tolerance, 10_000, 0.1)),
         ("a change of mix, plain", count // 5, partial(mix, 0, [])),

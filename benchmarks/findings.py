@@ -27,9 +27,9 @@ def errors(design: str, share: float, rng: Generator) -> list[bool]:
         x, y, share = rows[first[people]], rows[~first[people]], 3 * share
         options["group"] = "individual"
     else:
-        x, y = with_new_rows(*halves(real_table("flights"), rng, 499), share, rng)
+        x, y = with_new_rows(*halves(real_table("voters"), rng), share, rng)
         if design == "strata":
-            y, options["given"] = y[(y.origin != "JFK") | (rng.random(len(y)) < 0.4)], "origin"
+            y, options["given"] = y[(y.vote == 0) | (rng.random(len(y)) < 0.4)], "vote"
     result = ntk2st.two_sample_test(x, y, **options)
     blamed = result.columns.column[result.columns.changed]
     # A neighbourhood names no column, and may hold new rows.

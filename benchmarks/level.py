@@ -45,7 +45,7 @@ COUNTS = {
         (case, method): count
         for case in NULLS
         for method, count in {
-            "auto": 1000,
+            "auto": 500,
             "spectral": 300,
             "sequential": 300,
             "split": 300,
