@@ -69,14 +69,18 @@ def plan(gradients: Gradients, rows: Tensor, budget: float, reserved: int = 0) -
         widths = size * sum(sum(part.shape) for part in parameters)
         return _divide(budget, fixed, _per_row(widths, widths), widths, size)
 
-    whole, trial = sum(part.nbytes for part in gradients.parameters), _try(gradients, rows)
-    activations, fixed = max(trial.saved, trial.largest), fixed + trial.derived
+    whole = sum(part.nbytes for part in gradients.parameters)
     # An unknown network is checked against its whole gradient, which takes a few copies of one.
     check = 0 if gradients.plain else _FEATURE_COPIES * whole
-    unfactored = _per_row(activations, whole)
-    fits = fixed + check + len(rows) * 3 * unfactored <= _USABLE * budget
-    if fits or not gradients.may_factor:
-        return _divide(budget, fixed + check, unfactored, whole, size)
+    # A record would take a third of a small kernel's time, so one is first tried without.
+    small = not gradients.large and len(parameters) == len(gradients.parameters)
+    for record in (False, True) if small else (True,):
+        trial = _try(gradients, rows, record and gradients.may_factor)
+        activations, fixed = max(trial.saved, trial.largest), _USABLE * reserved + trial.derived
+        unfactored = _per_row(activations, whole)
+        fits = fixed + check + len(rows) * 3 * unfactored <= _USABLE * budget
+        if fits or not gradients.may_factor:
+            return _divide(budget, fixed + check, unfactored, whole, size)
 
     gradients.max_dense, features = trial.dense // size, max(1, trial.factors + trial.dense)
     if not gradients.large:
@@ -107,8 +111,8 @@ def _divide(budget: float, fixed: float, per_row: int, features: int, size: int)
     return Plan(chunk, max(chunk, int(half // features)))
 
 
-def _try(gradients: Gradients, rows: Tensor) -> _Trial:
-    """Run one row forward."""
+def _try(gradients: Gradients, rows: Tensor, record: bool) -> _Trial:
+    """Run one row forward, and ``record`` it on a `Tape` if that can be done."""
     network, parameters = gradients.network, gradients.parameters
     saved: dict[int, Tensor] = {}  # Kept, so that no address is used again.
 
@@ -118,7 +122,7 @@ def _try(gradients: Gradients, rows: Tensor) -> _Trial:
 
     tape, hooks = None, torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor)
     with gradients.differentiating(rows.device), hooks:
-        if gradients.may_factor:
+        if record:
             with suppress(RuntimeError):
                 tape = Tape(network, parameters, rows[:1].clone())
         if tape is None or tape.unexplained or not gradients.large:
