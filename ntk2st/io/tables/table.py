@@ -70,5 +70,6 @@ def label_frame(name: str, labels: Sequence[str]) -> pd.DataFrame:
     """One column of categories, as `Table` wants it."""
     # Python's strings, since Arrow's refuse a file name that is not valid Unicode.
     levels = sorted(set(labels), key=lambda label: (label.casefold(), label))
-    kind = pd.CategoricalDtype(pd.Index(levels, dtype=object))
-    return pd.DataFrame({name: pd.Series(labels, dtype=object).astype(kind)})
+    index = pd.Index(levels, dtype=object)
+    codes = index.get_indexer(pd.Index(labels, dtype=object))
+    return pd.DataFrame({name: pd.Categorical.from_codes(codes, index)})
