@@ -26,7 +26,7 @@ def clustered_columns(frame: pd.DataFrame, days: np.ndarray) -> list[str]:
     if between < 1 or within < _RARE:
         return []
     scores = [(name, s) for name, values in frame.take(rows).items() for s in _scores(values)]
-    found = {}
+    found: dict[str, float] = {}
     for name, score in scores:
         sums, total = np.bincount(codes, score), score @ score
         explained = sums**2 @ (1 / sizes)

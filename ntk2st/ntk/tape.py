@@ -81,8 +81,8 @@ class Tape(TorchFunctionMode):
         self._read: list[tuple[Tensor, int]] = []
         self._listeners: list[Callable[[int, Tensor], None]] = [_refuse_inner_derivative]
         # Listed now, since a forward pass may swap them for other tensors.
-        self._constants = {each for each in network.parameters() if not each.requires_grad}
-        self._constants.update(network.buffers())
+        frozen = (each for each in network.parameters() if not each.requires_grad)
+        self._constants = {*frozen, *network.buffers()}
         with self:
             output = network(rows)
         self._listeners.clear()
@@ -216,7 +216,7 @@ class Tape(TorchFunctionMode):
             return None
         weight, other = args if self._is_weight(args[0]) else args[::-1]
         before = self.origins[weight].factor
-        if before is None or self._is_weight(other) or getattr(other, "ndim", 0):
+        if before is None or self._is_weight(other) or getattr(other, "ndim", 0) > 0:
             return None
         return before * float(other)
 

@@ -88,7 +88,8 @@ def stack(folder: Path, files: Sequence[Sample], notes: list[str]) -> Sample:
     lines = np.concatenate([file.lines for file in files])
     sample = Sample(str(folder), [names[key] for key in keys], [], lines, named.unit)
     for key in keys:
-        having, lacking = [], []
+        having: list[Sample] = []
+        lacking: list[Sample] = []
         for file, each in zip(files, keyed, strict=True):
             (having if key in each else lacking).append(file)
         if lacking := [file for file in lacking if not file.is_sparse]:

@@ -171,7 +171,7 @@ def _as_frame(data: Any) -> pd.DataFrame:
 def _as_column(values: Any) -> Any:
     if isinstance(values, pd.Series | pd.api.extensions.ExtensionArray):
         return pd.Series(values).array
-    first = next(iter(values), None) if isinstance(values, Collection) else None
+    first: Any = next(iter(values), None) if isinstance(values, Collection) else None
     if (
         isinstance(first, Sized)
         and not isinstance(first, str | bytes)

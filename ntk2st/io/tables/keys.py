@@ -94,7 +94,7 @@ def read_periods(
         flag = "--" * firsts[0].sample.is_file
         raise InputError(f"{flag}period needs dates such as 2024-01-31, but {held}")
     starts = {role: _start(each, period) for role, each in days.items()}
-    if len(starts) == 2 and np.array_equal(*starts.values()):
+    if len(starts) == 2 and np.array_equal(starts["by"], starts["group"]):
         starts["group"] = days["group"]
     return starts
 

@@ -133,7 +133,8 @@ def _typed(
         p for p, each in zip(columns, lists, strict=True) if each is None and p is not verbatim
     ]
     typed = iter(type_columns(plain, conventions))
-    values, offsets, vectors = {}, {}, {}
+    values: dict[str, Any] = {}
+    offsets, vectors = {}, {}
     for parts, embeddings in zip(columns, lists, strict=True):
         name = parts[0].name
         if embeddings is not None:
