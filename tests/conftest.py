@@ -6,7 +6,7 @@ import torch
 from hypothesis import settings
 
 from ntk2st.cli import main
-from tests.harness import warm
+from tests.harness import figures, warm
 from tests.harness.configs import remember_configs
 from tests.helpers import SMALL
 
@@ -16,7 +16,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def isolated_environment(tmp_path_factory):
-    """No account, no tracking server, and one thread so that test processes do not compete."""
+    """No account and no tracking server."""
     home = tmp_path_factory.mktemp("home")
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("WANDB_")]:
@@ -26,8 +26,6 @@ def isolated_environment(tmp_path_factory):
         patch.setenv("NETRC", str(home / "netrc"))
         patch.setenv("WANDB_MODE", "offline")
         patch.setenv("WANDB_ERROR_REPORTING", "false")
-        patch.setenv("OMP_NUM_THREADS", "1")
-        torch.set_num_threads(1)
         yield
 
 
@@ -45,9 +43,10 @@ def seeded():
 
 @pytest.fixture
 def undrawn(request, monkeypatch):
-    """Build a report's figures without rendering them, which takes half of a small run."""
-    if not request.node.get_closest_marker("drawn"):
-        monkeypatch.setattr("ntk2st.report.page._embedded", lambda figure: "")
+    """Build a report's figures, and render them only for a test that is marked ``drawn``."""
+    figures.skip_rendering(monkeypatch)
+    if request.node.get_closest_marker("drawn"):
+        figures.render_roughly(monkeypatch)
 
 
 @pytest.hookimpl(tryfirst=True)

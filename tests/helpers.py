@@ -15,7 +15,7 @@ QUIET = ("logger=none", "theory=none", "trainer.accelerator=cpu")
 # Two epochs of five steps, the last batch of each a short one.
 SMALL = (
     *QUIET,
-    *("data.n_train=110", "data.n_test=40", "data.n_population=200"),
+    *("data.n_train=110", "data.n_test=40", "data.n_population=40"),
     *("model.width=16", "trainer.max_epochs=2"),
 )
 

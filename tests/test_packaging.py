@@ -9,11 +9,12 @@ import zipfile
 
 import pytest
 
+from tests.harness import warm
 from tests.helpers import ROOT, SMALL, metrics, python
 
 pytestmark = pytest.mark.slow
 
-OFFLINE = ("--quiet", "--no-deps", "--no-build-isolation", "--no-index")
+OFFLINE = ("--quiet", "--no-deps", "--no-build-isolation", "--no-index", "--no-compile")
 
 
 @pytest.fixture
@@ -31,7 +32,13 @@ def wheel(checkout):
     assert built.returncode == 0, built.stderr
     (path,) = checkout.parent.glob("dist/*.whl")
     shipped = {name for name in zipfile.ZipFile(path).namelist() if ".dist-info/" not in name}
-    assert shipped == {
+    assert shipped == sources(checkout)
+    return str(path)
+
+
+def sources(checkout):
+    """Each file of the checkout that should be shipped, by its installed name."""
+    return {
         file.relative_to(checkout / top).as_posix().join([prefix, ""])
         for top, prefix in [
             ("ntk2st", "ntk2st/"),
@@ -41,7 +48,6 @@ def wheel(checkout):
         for file in (checkout / top).rglob("*")
         if file.is_file() and file.name != "callbacks"
     }
-    return str(path)
 
 
 def git_url(checkout):
@@ -52,7 +58,7 @@ def git_url(checkout):
 
 
 @pytest.mark.parametrize("form", [wheel, git_url])
-def test_an_installed_copy_runs_from_an_empty_folder(form, checkout, tmp_path):
+def test_an_installed_copy_runs_from_an_empty_folder(form, checkout, tmp_path, undrawn):
     # The dependencies are borrowed by PYTHONPATH, which leaves out any editable ntk2st.
     venv.create(tmp_path / "venv")
     scripts, empty = tmp_path / "venv" / "bin", tmp_path / "empty"
@@ -68,12 +74,16 @@ def test_an_installed_copy_runs_from_an_empty_folder(form, checkout, tmp_path):
         return done.stdout
 
     run(scripts / "python", "-m", "pip", "install", *OFFLINE, "--ignore-installed", form(checkout))
+    files = (path for path in own.glob("ntk2st/**/*") if path.is_file())
+    assert {path.relative_to(own).as_posix() for path in files} == sources(checkout)
     shutil.rmtree(checkout)
     assert {path.name.split("-")[0] for path in own.iterdir()} == {"ntk2st"}
     assert run(scripts / "python", "-c", "import ntk2st; print(ntk2st.__file__)").startswith(
         str(own)
     )
-    assert "p-value" in run(scripts / "ntk2st", "train", *SMALL, "output_dir=run")
+    # Both forms install the same files, so one cold start serves for both.
+    start = [] if form is wheel else [warm.executable()]
+    assert "p-value" in run(*start, scripts / "ntk2st", "train", *SMALL, "output_dir=run")
     assert len(metrics(empty / "run").dropna()) == 11
 
 

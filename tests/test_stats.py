@@ -101,6 +101,7 @@ def test_chunks_change_nothing(monkeypatch):
     torch.testing.assert_close(permute(range(30), range(10, 30)).null, whole)
 
 
+@pytest.mark.slow
 def test_null_pvalues_are_uniform():
     generator = np.random.default_rng(0)
     test = PermutationTest(n_permutations=19)

@@ -20,6 +20,8 @@ from ntk2st.networks.bodies import fully_connected, linear
 from ntk2st.seeding import Seed
 from tests import oracles
 
+pytestmark = [pytest.mark.drawn, pytest.mark.usefixtures("undrawn")]
+
 TINY = (
     *("logger=none", "callbacks=none", "trainer.accelerator=cpu", "trainer.max_epochs=5"),
     *("data.n_train=40", "data.n_test=10", "data.n_population=400", "model.width=64"),

@@ -3,7 +3,6 @@
 import json
 import re
 
-import numpy as np
 import pytest
 import yaml
 
@@ -11,6 +10,7 @@ import ntk2st
 from ntk2st.cli import main
 from ntk2st.commands.naming import job_name
 from ntk2st.commands.workspace import make_workspace
+from tests.harness.figures import skip_rendering
 from tests.helpers import ROOT, SMALL, wandb_records
 
 SWEEP = yaml.safe_load((ROOT / "docs/wandb-sweep.yaml").read_text("utf-8"))
@@ -37,8 +37,7 @@ def logged(tmp_path_factory):
     runs += ["theory=feature_learning", "data.effect=0.2,0.5", f"output_dir={folder}/runs"]
     studies = ("power.replicates=2", "seed=0", "logger.name=mine", f"output_dir={folder}/studies")
     with pytest.MonkeyPatch.context() as patch:  # The figures' keys matter here, not their looks.
-        patch.setattr("ntk2st.report.page._embedded", lambda figure: "")
-        patch.setattr("ntk2st.report.plots.as_pixels", lambda figure: np.ones((2, 2, 4), "uint8"))
+        skip_rendering(patch)
         assert main(["train", *shared, *runs]) == main(["power", *shared, *studies]) == 0
     return {name: Logged(folder / name) for name in ("runs/1", "runs", "studies/0", "studies")}
 

@@ -115,21 +115,13 @@ def test_a_sharded_study_has_the_single_processs_table(tmp_path):
     ).read_text("utf-8")
 
 
-def test_submitit_runs_a_sweep_and_the_slurm_config_composes(tmp_path, train):
+def test_submitit_runs_a_sweep_and_the_slurm_config_composes(train):
     local = ("hydra/launcher=submitit_local", "hydra.launcher.timeout_min=5", "-m")
-    # Cold, since submitit names a job by its process number.
-    done = python("train.py", *SMALL, *local, f"output_dir={tmp_path / 'sweep'}")
-    assert done.returncode == 0, done.stderr
-    assert result(tmp_path / "sweep/0") == result(train())
-    shown = python(
-        "train.py",
-        "hydra/launcher=slurm",
-        "trainer.devices=4",
-        "--cfg=all",
-        "-p",
-        "hydra.launcher",
-        "--resolve",
-    )
+    # The job starts cold, since submitit names it by its process number.
+    sweep = train("callbacks=none", *local, name="sweep")
+    assert result(sweep / "0") == result(train("callbacks=none"))
+    slurm = ("hydra/launcher=slurm", "trainer.devices=4")
+    shown = warm_python("train.py", *slurm, "--cfg=all", "-p", "hydra.launcher", "--resolve")
     assert "tasks_per_node: 4" in shown.stdout
     assert "SlurmLauncher" in shown.stdout
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from pytorch_lightning import Callback
 
 from ntk2st.cli import main
 from tests.harness import warm
@@ -40,10 +41,9 @@ def unbroken(tmp_path_factory):
 
 
 @contextmanager
-def started(folder, step, *overrides, cold=False):
+def started(folder, step, *overrides):
     """A run that has got at least to this step."""
-    python = sys.executable if cold else warm.executable()
-    command = [python, ROOT / "train.py", *RUN, f"output_dir={folder}", *overrides]
+    command = [warm.executable(), ROOT / "train.py", *RUN, f"output_dir={folder}", *overrides]
     environment = os.environ | {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
     with subprocess.Popen(
         command, env=environment, stderr=subprocess.PIPE, encoding="utf-8", start_new_session=True
@@ -82,16 +82,23 @@ def test_a_killed_run_resumes_to_the_unbroken_curves(devices, kill, unbroken, tm
     assert result(tmp_path)["pvalue"] == result(unbroken)["pvalue"]
 
 
+class NoteProcess(Callback):
+    def on_train_start(self, trainer, _):
+        Path(trainer.default_root_dir, f"process-{trainer.global_rank}").write_text(
+            str(os.getpid()), "utf-8"
+        )
+
+
 @pytest.mark.drawn
 def test_a_live_run_has_a_report_bars_a_second_job_and_ends_if_a_rank_dies(tmp_path, capsys):
     long = ("trainer.max_epochs=100000", "resume=true")
-    with started(tmp_path, 10, "trainer.devices=2", *long, cold=True) as process:
+    long += (f"+callbacks.note._target_={__name__}.NoteProcess",)
+    with started(tmp_path, 10, "trainer.devices=2", *long) as process:
         assert main(["report", str(tmp_path)]) == 0
         assert "still going" in (tmp_path / "report.html").read_text("utf-8")
         assert main(["train", *RUN, f"output_dir={tmp_path}", *long]) == 2
         assert "another job is running" in capsys.readouterr().err
-        children = subprocess.check_output(["pgrep", "-P", str(process.pid)], encoding="utf-8")
-        os.kill(int(children), signal.SIGKILL)
+        os.kill(int((tmp_path / "process-1").read_text("utf-8")), signal.SIGKILL)
         message = process.communicate(timeout=60)[1]
     assert process.returncode != 0
     assert "died" in message and f"resume=true output_dir={tmp_path}" in message

@@ -17,7 +17,8 @@ def test_a_loaded_network_scores_raw_rows_without_the_files(option, train, tmp_p
     x, y = np.random.default_rng(0).normal([1.7e9, 0], [1, 1e-3], size=(2, 40, 2))
     paths = {"x": str(tmp_path / "x.npy"), "y": str(tmp_path / "y.npy")}
     np.save(paths["x"], x), np.save(paths["y"], y + [2, 0])
-    folder = train("data=files", *(f"data.{k}={v}" for k, v in paths.items()), option, base=QUIET)
+    files = ("data=files", *(f"data.{k}={v}" for k, v in paths.items()))
+    folder = train(*files, option, "callbacks=statistics", base=QUIET)
     training, _ = Files(**paths).draw(Seed(0))
     for path in tmp_path.glob("*.npy"):
         path.unlink()
@@ -36,7 +37,7 @@ def test_a_loaded_network_takes_a_frame_with_labels_and_gaps(train, tmp_path):
     table = pd.DataFrame({"year": [1, 2] * 60, "tree": ["oak", "elm"] * 60, "height": heights})
     table.assign(height=table.height.mask(heights > 1)).to_csv(tmp_path / "t.csv", index=False)
     files = ("data=files", f"data.x={tmp_path / 't.csv'}", "data.by=year")
-    network = ntk2st.load_network(train(*files, base=QUIET))
+    network = ntk2st.load_network(train(*files, "callbacks=none", base=QUIET))
     oak, elm = network(pd.DataFrame({"Height": [0, None], "tree": ["OAK", "elm"]}))
     assert oak > 0 > elm
 

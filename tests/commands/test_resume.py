@@ -1,5 +1,6 @@
 import os
 import signal
+from functools import cache
 
 import numpy as np
 import pytest
@@ -7,7 +8,8 @@ from pytorch_lightning import Callback
 from torch import nn
 
 from ntk2st import antisymmetric
-from tests.helpers import QUIET, contents, result
+from ntk2st.cli import main
+from tests.helpers import QUIET, SMALL, contents, result
 
 pytestmark = pytest.mark.usefixtures("undrawn")
 
@@ -41,29 +43,42 @@ def stopped(train, monkeypatch):
     return run
 
 
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    """The folder of a run that was never stopped, made once for each set of overrides."""
+
+    @cache
+    def run(*overrides):
+        folder = tmp_path_factory.mktemp("unbroken")
+        assert main(["train", *SMALL, *OPTIONS, *overrides, f"output_dir={folder}"]) == 0
+        return folder
+
+    return run
+
+
 def assert_same_run(folder, other):
     assert (folder / "metrics.csv").read_text("utf-8") == (other / "metrics.csv").read_text("utf-8")
     assert result(folder) == result(other)
 
 
 @pytest.mark.parametrize("step", [1, 4, 5, 7, 15])
-def test_a_stopped_run_resumes_to_the_unbroken_curves(train, stopped, step):
+def test_a_stopped_run_resumes_to_the_unbroken_curves(train, stopped, unbroken, step):
     model = f"model._target_={__name__}.with_dropout"
     folder = stopped(step, model, number=signal.SIGINT if step == 7 else signal.SIGTERM)
     assert not (folder / "result.json").exists()
     train(*OPTIONS, model, "resume=true")
-    assert_same_run(folder, train(*OPTIONS, model, name="unbroken"))
+    assert_same_run(folder, unbroken(model))
 
 
 @pytest.mark.parametrize("lost", [1, 2])
-def test_rows_past_the_last_checkpoint_are_not_doubled(train, stopped, lost):
+def test_rows_past_the_last_checkpoint_are_not_doubled(train, stopped, unbroken, lost):
     folder = stopped(8)
     for checkpoint in sorted((folder / "checkpoints").iterdir())[-lost:]:
         checkpoint.unlink()
     with (folder / "metrics.csv").open("a", encoding="utf-8") as file:
         file.write("9,0.00")
     train(*OPTIONS, "resume=true")
-    assert_same_run(folder, train(*OPTIONS, name="unbroken"))
+    assert_same_run(folder, unbroken())
 
 
 def test_a_truncated_checkpoint_is_named_and_nothing_is_damaged(train, stopped, capsys):
@@ -92,11 +107,11 @@ def test_a_run_is_not_resumed_on_a_changed_file(train, tmp_path, capsys):
 
 
 @pytest.mark.parametrize("stops", [(4, 5), (5, 6), (5, 10), (3, 5, 9), (5, 7, 10, 14), (9, 10, 11)])
-def test_several_stops_neither_add_nor_lose_an_epoch(train, stopped, stops):
+def test_several_stops_neither_add_nor_lose_an_epoch(train, stopped, unbroken, stops):
     for step in stops:
         folder = stopped(step, "resume=true", "callbacks=none")
     train(*OPTIONS, "resume=true", "callbacks=none")
-    assert_same_run(folder, train(*OPTIONS, "callbacks=none", name="unbroken"))
+    assert_same_run(folder, unbroken("callbacks=none"))
 
 
 def test_a_callback_cannot_join_a_run_that_has_begun(train, capsys):

@@ -20,7 +20,7 @@ from ntk2st.commands.config import build
 from ntk2st.errors import InputError
 from ntk2st.io.folder import RunFolder
 from ntk2st.power.store import saved_chunks
-from tests.helpers import ROOT, SMALL, metrics, python, result
+from tests.helpers import ROOT, SMALL, metrics, result, warm_python
 
 pytestmark = pytest.mark.usefixtures("undrawn")
 
@@ -107,17 +107,18 @@ def test_two_processes_stop_schedule_and_log_as_one_does(train, tmp_path, monkey
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     options = (*LIGHT, PLATEAU, STOP, BEST, "trainer.precision=64-true")
     two = ("train.py", *SMALL, *options, "trainer.devices=2")
-    done = python(*two, "logger=tensorboard", f"output_dir={tmp_path / 'two'}")
+    done = warm_python(*two, "logger=tensorboard", f"output_dir={tmp_path / 'two'}")
     assert (done.returncode, done.stderr) == (0, "")
     single = metrics(train(*options))
     pd.testing.assert_frame_equal(metrics(tmp_path / "two"), single, rtol=0, atol=1e-9)
     assert_on_tensorboard(tmp_path / "two")
 
 
+@pytest.mark.slow
 def test_a_process_that_fails_alone_ends_the_job_in_its_own_words(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     failing = f"+callbacks.fail._target_={__name__}.FailOnSecond"
-    done = python(
+    done = warm_python(
         "train.py", *SMALL, *LIGHT, failing, "trainer.devices=2", f"output_dir={tmp_path}"
     )
     assert (done.returncode, done.stderr) == (2, "ntk2st: process 1: its disk is gone\n")
@@ -167,6 +168,7 @@ def test_refusals_are_one_line_and_write_nothing(command, override, message, tmp
     assert (message in error, error.count("\n"), (tmp_path / "run").exists()) == (True, 1, False)
 
 
+@pytest.mark.slow
 def test_a_list_of_loggers_keeps_each_file_apart_in_each_job_of_a_sweep(tmp_path, capsys):
     def section(name, target="pytorch_lightning.loggers.CSVLogger"):
         return {"_target_": target, "save_dir": "${output_dir}", "name": name}
@@ -221,6 +223,7 @@ def test_a_module_in_the_working_directory_is_found(train, tmp_path, monkeypatch
 
 
 @pytest.mark.parametrize("command", ["train", "power"])
+@pytest.mark.slow
 def test_optuna_is_given_the_objective(command, tmp_path):
     own = "callbacks=statistics" if command == "train" else "power.replicates=4"
     sweeper = (

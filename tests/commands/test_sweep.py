@@ -13,9 +13,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("undrawn")]
 @pytest.mark.drawn
 def test_parallel_jobs_are_runs_of_one_group_and_get_one_report(tmp_path):
     launcher = ("hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "-m", "logger=wandb")
-    done = warm_python(
-        "train.py", *SMALL, *launcher, "model.width=4,8", "seed=0,1", f"output_dir={tmp_path}"
-    )
+    jobs = ("callbacks=none", "model.width=4,8", "seed=0,1")
+    done = warm_python("train.py", *SMALL, *launcher, *jobs, f"output_dir={tmp_path}")
     assert (done.returncode, done.stderr) == (0, "")
     runs = [records["run"][0] for job in (0, 3) for records in wandb_records(tmp_path / str(job))]
     assert (len({run["run_id"] for run in runs}), len({run["run_group"] for run in runs})) == (2, 1)
@@ -60,6 +59,7 @@ def test_an_unfinished_job_does_not_count_as_one_that_failed_to_reject(train):
 
 def test_the_ends_of_lazy_to_rich_are_so_from_one_initial_kernel(train):
     ends = ("model.output_scale=0.03,3.0", "seed=0", "~callbacks.moving_kernel")
+    ends += ("callbacks.zero_time.landmarks=400",)
     folder = train("experiment=lazy_to_rich", *ends, base=["logger=none"])
     found = ntk2st.load_runs(folder).rename(columns=lambda name: name.rpartition("/")[2])
     assert found["regime"].tolist() == ["rich", "lazy"]

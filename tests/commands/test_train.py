@@ -15,7 +15,7 @@ from tests.helpers import QUIET, ROOT, SMALL, contents, last_checkpoint, metrics
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("undrawn")]
 
-SOURCE, SEED = Mixture(n_train=110, n_test=40, n_population=200), Seed(0)
+SOURCE, SEED = Mixture(n_train=110, n_test=40), Seed(0)
 
 
 def initial_network():
@@ -83,9 +83,12 @@ def test_training_is_plain_sgd_on_the_squared_error_in_both_loops(train):
 def test_a_run_fills_its_folder_and_prints_only_the_verdict(train, capfd):
     folder = train()
     log, found = metrics(folder), result(folder)
-    assert tuple(log.columns) == COLUMNS
+    moving = ("theory/current_kernel", "ntk/alignment", "ntk/top_eigenvalue", "ntk/drift_shape")
+    layers = ("ntk/layers/linear0", "ntk/layers/linear2")
+    assert tuple(log.columns) == (*COLUMNS, *moving, *layers)
     assert log.step.tolist() == list(range(11))
-    assert log.iloc[0].to_dict() == dict.fromkeys(COLUMNS, 0) | {"loss": 1}
+    start = log.iloc[0].drop(["ntk/alignment", "ntk/top_eigenvalue"]).to_dict()
+    assert start == pytest.approx(dict.fromkeys(start, 0) | {"loss": 1}, abs=1e-12)
     assert log.notna().all(axis=None)
     expected = {
         "format_version": 1,
@@ -133,7 +136,7 @@ def test_an_untrained_network_never_rejects(train, limit):
 
 
 def test_digits_reject(train):
-    assert result(train("data=digits", base=QUIET))["pvalue"] == 0.001
+    assert result(train("data=digits", "callbacks=none", base=QUIET))["pvalue"] == 0.001
 
 
 OPTIONS = [
@@ -151,10 +154,12 @@ OPTIONS = [
 
 
 @pytest.mark.parametrize("option", OPTIONS)
-def test_every_option_trains(train, option):
+def test_every_option_trains(train, option, monkeypatch):
     base = [*QUIET, "data.n_train=110", "data.n_test=40", "data.n_population=20"]
     if option == "model=lenet5":
         base[-1:] = "data=digits", "callbacks.zero_time.landmarks=32"
+        base += ["callbacks.moving_kernel.probes=8", "callbacks.ntk_drift.probes=8"]
+        monkeypatch.setattr("ntk2st.theory.modes._CURRENT_ROWS", 16)
     folder = train(option, "trainer.max_steps=3", "optimizer.lr=0.01", base=base)
     assert len(metrics(folder)) == 4
     assert result(folder)["statistic"] != 0
@@ -174,6 +179,7 @@ def test_files_give_one_result_in_any_format_and_under_any_name(train, tmp_path)
             "data=files",
             f"data.x={tmp_path / a}",
             f"data.y={tmp_path / b}",
+            "callbacks=statistics",
             name=f"{a} run",
             base=QUIET,
         )

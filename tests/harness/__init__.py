@@ -1,1 +1,1 @@
-"""What keeps the suite quick: interpreters that start warm, and configs that are parsed once."""
+"""What keeps the suite quick: warm interpreters, configs parsed once, and figures not drawn."""

@@ -5,14 +5,18 @@ chosen and its values set by Hydra, on a copy of its own.
 """
 
 import pickle
+import re
 from functools import cache
 
 from hydra._internal import defaults_list
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.config_repository import ConfigRepository
 from hydra._internal.core_plugins.structured_config_source import StructuredConfigSource
+from hydra._internal.hydra import Hydra
 from hydra.core.object_type import ObjectType
 from omegaconf import base, grammar_parser
+
+from ntk2st.commands import resuming
 
 PACKAGED = ("pkg://ntk2st.conf", "pkg://hydra.conf", "structured://")
 
@@ -46,10 +50,19 @@ def _merge(loader, defaults, repo):
     return None
 
 
+def _mode(hydra, config_name, overrides):
+    """Hydra composes every config once more, only to read ``hydra.mode``. Few overrides set it."""
+    paths = {source.full_path() for source in hydra.config_loader.get_sources()}
+    may_set = re.search("experiment|hydra", " ".join(overrides)) or paths - set(PACKAGED)
+    return None if may_set else config_name
+
+
 def remember_configs(patch):
     for owner, name, key_of in [
         (ConfigRepository, "load_config", _file),
         (ConfigLoaderImpl, "_compose_config_from_defaults_list", _merge),
+        (Hydra, "get_mode", _mode),
+        (resuming, "compose", lambda command: command),  # It is given no overrides.
     ]:
         patch.setattr(owner, name, remembered(getattr(owner, name), key_of))
     patch.setattr(base, "parse", cache(grammar_parser.parse))

@@ -32,6 +32,7 @@ LIBRARIES = (
     *("pandas", "scipy.stats", "sklearn.datasets", "matplotlib.figure", "jinja2"),
 )
 SESSION = ExitStack()
+UNDRAWN = "NTK2ST_UNDRAWN"  # With this variable, a fork's figures come out blank.
 
 
 @cache
@@ -109,6 +110,8 @@ def become(request, files):
     os.chdir(request["folder"])
     os.environ.clear()
     os.environ.update(request["environment"])
+    if UNDRAWN in os.environ:
+        sys.modules["matplotlib.figure"].Figure.draw = lambda *_: None
     sys.path[:0] = added = [*filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
     for startup in filter(Path.exists, (Path(each, "sitecustomize.py") for each in added)):
         runpy.run_path(str(startup), run_name="sitecustomize")

@@ -56,7 +56,9 @@ def with_norm(shape, width, **_):
 @pytest.mark.usefixtures("undrawn")
 def test_replicate_equals_the_single_run(options, ensemble, train, tmp_path, monkeypatch):
     made, make = [], replicates.make_ensemble
-    monkeypatch.setattr(replicates, "make_ensemble", lambda *a: made.append(make(*a)) or made[-1])
+    monkeypatch.setattr(
+        replicates, "make_ensemble", lambda *a, **k: made.append(make(*a, **k)) or made[-1]
+    )
     shared = [*options.split(), "trainer.precision=64-true", "test.n_permutations=99", "seed=5"]
     run = train(*shared, "replicate=2", "callbacks=statistics")
     for chunk in (1, 2, 4):

@@ -13,6 +13,7 @@ from ntk2st.cli import main
 from ntk2st.commands import power
 from ntk2st.data import Mean
 from ntk2st.power.table import rows_needed
+from tests.harness.figures import render_roughly
 from tests.helpers import QUIET, contents, wandb_records
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("undrawn")]
@@ -158,14 +159,16 @@ def test_bad_input_is_refused_before_any_work(overrides, message, study, capsys)
     assert message in capsys.readouterr().err
 
 
-@pytest.mark.drawn
-def test_a_sweep_of_studies_pools_its_seeds(study):
+def test_a_sweep_of_studies_pools_its_seeds(study, monkeypatch):
     folder = study("-m", "power.level=true", "seed=0,1,0", "loss=squared,logistic")
     jobs = [pd.read_csv(folder / str(job) / "power.csv").power.iloc[-1] for job in range(4)]
     table = pd.read_csv(folder / "sweep.csv")
     assert table.setting.tolist() == ["loss=squared", "loss=logistic"]
     assert (table.replicates.tolist(), table.level.notna().all()) == ([24, 24], True)
     assert table.power.tolist() == pytest.approx([np.mean(jobs[::2]), np.mean(jobs[1::2])])
+    render_roughly(monkeypatch)
+    assert main(["report", str(folder)]) == 0
+    assert "data:image/svg" in (folder / "report.html").read_text("utf-8")
 
 
 def test_overlapping_chunks_count_once(study):

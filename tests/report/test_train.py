@@ -33,8 +33,8 @@ def test_report_is_drawn_again_from_the_folder_alone(train):
     assert (folder / "report.html").read_bytes() == page
 
 
-def test_report_refuses_what_it_cannot_read(train, tmp_path, capsys):
-    folder = train()
+def test_report_refuses_what_it_cannot_read(train, tmp_path, capsys, undrawn):
+    folder = train("callbacks=none")
     newer = json.dumps(result(folder) | {"format_version": 99})
     for text, message in [(newer, "upgrade ntk2st"), (newer[:50], "cannot read")]:
         (folder / "result.json").write_text(text, "utf-8")

@@ -12,7 +12,7 @@ import math
 import re
 import threading
 from collections import Counter
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from importlib.resources import files
 
@@ -23,6 +23,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _device as default_device
 
 CPU = torch.device("cpu")
+_NESTED = (list, tuple, dict)
 _READS = {
     *("item", "tolist", "__bool__", "__int__", "__float__", "__index__", "__format__", "__repr__"),
     *("__contains__", "equal", "allclose", "is_nonzero"),
@@ -65,7 +66,7 @@ def tensors(value):
     """Those in nested lists, tuples and dictionaries."""
     if isinstance(value, Tensor):
         return [value]
-    if isinstance(value, list | tuple | dict):
+    if isinstance(value, _NESTED):
         parts = value.values() if isinstance(value, dict) else value
         return [tensor for part in parts for tensor in tensors(part)]
     return []
@@ -75,9 +76,10 @@ def _holder(tensor):
     with torch._C.DisableTorchFunction():
         while _functorch.is_functorch_wrapped_tensor(tensor):
             tensor = _functorch.get_unwrapped(tensor)
-        with suppress(RuntimeError, ValueError):  # Sparse and lazy tensors have no storage.
+        try:
             return tensor.untyped_storage()
-        return tensor
+        except (RuntimeError, ValueError):  # Sparse and lazy tensors have no storage.
+            return tensor
 
 
 class Device(TorchFunctionMode):
@@ -270,8 +272,8 @@ class Device(TorchFunctionMode):
         """Tag and count what is new. A view stays where its base is."""
         if not (results := tensors(result)):
             return
-        old = [_holder(tensor) for tensor in given]
-        new = [each for each in results if not any(_holder(each) is one for one in old)]
+        old = {id(holder): holder for holder in map(_holder, given)}
+        new = [each for each in results if id(_holder(each)) not in old]
         for tensor in new:
             tag(tensor, device)
         if given and not any(map(torch.nn.parameter.is_lazy, results)):
@@ -280,6 +282,7 @@ class Device(TorchFunctionMode):
             self.counts["host_work" if device == CPU else "device_work"] += work
 
 
+@cache
 def _in_place(name):
     dunder = re.fullmatch(r"__i(add|sub|mul|truediv|div|pow|and|or)__", name)
     return bool(dunder) or (name.endswith("_") and not name.endswith("__"))
@@ -289,7 +292,7 @@ def _depth(name, args):
     """Multiply-adds behind each number of the result."""
     if name in _PRODUCTS or name in ("_linear_pointwise", "linalg_eigh"):
         return args[name in ("addmm", "baddbmm")].shape[-1]
-    return math.prod(args[1].shape[1:]) if re.fullmatch("conv[123]d", name) else 1
+    return math.prod(args[1].shape[1:]) if name in ("conv1d", "conv2d", "conv3d") else 1
 
 
 @cache
