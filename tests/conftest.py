@@ -49,6 +49,12 @@ def undrawn(request, monkeypatch):
         figures.render_roughly(monkeypatch)
 
 
+@pytest.fixture
+def unreported(undrawn, monkeypatch):
+    """For a test that repeats its runs, since even building the figures takes a third of one."""
+    figures.skip_reports(monkeypatch)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:

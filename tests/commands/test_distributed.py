@@ -26,7 +26,7 @@ from tests.helpers import (
 )
 from tests.power.test_study import BASE
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("undrawn")]
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unreported")]
 
 
 @pytest.fixture(autouse=True)

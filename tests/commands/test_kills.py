@@ -16,6 +16,7 @@ from pytorch_lightning import Callback
 
 from ntk2st.cli import main
 from tests.harness import warm
+from tests.harness.figures import skip_reports
 from tests.helpers import ROOT, SMALL, metrics, result
 
 pytestmark = [
@@ -36,7 +37,9 @@ KILLS = range(int(os.environ.get("NTK2ST_KILLS", 1)))
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
     folder = tmp_path_factory.mktemp("unbroken")
-    assert main(["train", *RUN, f"output_dir={folder}"]) == 0
+    with pytest.MonkeyPatch.context() as patch:
+        skip_reports(patch)
+        assert main(["train", *RUN, f"output_dir={folder}"]) == 0
     return folder
 
 

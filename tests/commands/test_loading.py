@@ -9,7 +9,7 @@ from ntk2st.data import Files, Mixture
 from ntk2st.seeding import Seed
 from tests.helpers import QUIET, metrics
 
-pytestmark = pytest.mark.usefixtures("undrawn")
+pytestmark = pytest.mark.usefixtures("unreported")
 
 
 @pytest.mark.parametrize("option", ["model=mlp", "kernel=frozen", "trainer.precision=64-true"])

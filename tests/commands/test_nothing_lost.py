@@ -112,6 +112,7 @@ def test_the_verdict_is_saved_before_the_analyses_and_they_resume(train, monkeyp
 @pytest.mark.parametrize(
     "place", [[], ["-m", "seed=0,1"], ["output_dir=it's (a) größe $x"]], ids=["run", "sweep", "odd"]
 )
+@pytest.mark.usefixtures("unreported")
 def test_the_message_of_an_interruption_can_be_pasted(place, monkeypatch, capsys):
     command = ["train", *BARE, *OPTIONS, *place]
 
@@ -163,6 +164,7 @@ DAMAGES = {
 @pytest.mark.parametrize(
     ("damage", "every"), [*((name, 1) for name in DAMAGES), ("last row cut", 4), ("row lost", 4)]
 )
+@pytest.mark.usefixtures("unreported")
 def test_damaged_metrics_are_refused_or_made_again(damage, every, train, capsys):
     options = (*BARE, f"trainer.log_every_n_steps={every}")
     folder = train(base=options)

@@ -11,7 +11,7 @@ from ntk2st import antisymmetric
 from ntk2st.cli import main
 from tests.helpers import QUIET, SMALL, contents, result
 
-pytestmark = pytest.mark.usefixtures("undrawn")
+pytestmark = pytest.mark.usefixtures("unreported")
 
 
 def with_dropout(shape, width, **_):

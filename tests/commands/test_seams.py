@@ -75,6 +75,7 @@ def assert_on_tensorboard(folder):
     "options",
     [("scheduler=cosine",), ("scheduler=step", "scheduler.step_size=2"), (PLATEAU, STOP, BEST)],
 )
+@pytest.mark.usefixtures("unreported")
 def test_a_steered_run_resumes_exactly_and_its_logger_is_whole(train, monkeypatch, options):
     options = (*LIGHT, *options, f"+callbacks.signal._target_={__name__}.Interrupt")
     unbroken = train(*options, name="unbroken")
@@ -224,6 +225,7 @@ def test_a_module_in_the_working_directory_is_found(train, tmp_path, monkeypatch
 
 @pytest.mark.parametrize("command", ["train", "power"])
 @pytest.mark.slow
+@pytest.mark.usefixtures("unreported")
 def test_optuna_is_given_the_objective(command, tmp_path):
     own = "callbacks=statistics" if command == "train" else "power.replicates=4"
     sweeper = (

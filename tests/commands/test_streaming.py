@@ -100,6 +100,7 @@ def test_two_processes_with_workers_and_accumulation_equal_one(train, tmp_path):
     assert_same_run(tmp_path / "two", train("batch_size=24", "data.workers=0", base=base))
 
 
+@pytest.mark.usefixtures("unreported")
 def test_a_run_resumes_exactly_but_not_on_changed_files(
     train, images, tmp_path, monkeypatch, capsys
 ):
@@ -122,6 +123,7 @@ def test_a_run_resumes_exactly_but_not_on_changed_files(
     assert result(folder) == result(whole)
 
 
+@pytest.mark.usefixtures("unreported")
 def test_accumulated_batches_are_one_large_batch_to_the_clock_and_the_theory(train):
     options = ("trainer.precision=64-true", "callbacks=statistics", "scheduler=cosine")
     options += ("theory=a_posteriori", "checkpoint.every_n_steps=3", "checkpoint.keep=null")

@@ -41,6 +41,7 @@ ABLATIONS = [
 
 
 @pytest.mark.parametrize("path", ABLATIONS, ids=lambda path: path.stem)
+@pytest.mark.usefixtures("unreported")
 def test_each_setting_of_an_ablation_trains_differently(path, train):
     base = [option for option in SMALL if "width" not in option]
     table = pd.read_csv(

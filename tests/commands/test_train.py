@@ -272,6 +272,7 @@ def test_two_runs_at_once_get_folders_of_their_own(tmp_path, monkeypatch):
     assert len(list(tmp_path.glob("outputs/*/*/result.json"))) == 2
 
 
+@pytest.mark.usefixtures("unreported")
 def test_very_unequal_samples_train_stably(train, tmp_path):
     rows = np.random.default_rng(1).normal(size=(5020, 5))
     np.save(tmp_path / "x.npy", rows[:20] + 1), np.save(tmp_path / "y.npy", rows[20:])

@@ -15,6 +15,12 @@ def skip_rendering(patch):
     patch.setenv(warm.UNDRAWN, "1")
 
 
+def skip_reports(patch):
+    """A job writes no report of its own. A sweep still does."""
+    for job in ("train", "training_job", "power", "spectrum"):
+        patch.setattr(f"ntk2st.commands.{job}.write_report", lambda *_: page.Page("", ""))
+
+
 def render_roughly(patch):
     """Render the page's figures, which finds a bad label or limit, but do not fit their margins."""
 

@@ -53,7 +53,7 @@ def with_norm(shape, width, **_):
         ("model._target_=tests.commands.test_resume.with_dropout", "LoopEnsemble"),
     ],
 )
-@pytest.mark.usefixtures("undrawn")
+@pytest.mark.usefixtures("unreported")
 def test_replicate_equals_the_single_run(options, ensemble, train, tmp_path, monkeypatch):
     made, make = [], replicates.make_ensemble
     monkeypatch.setattr(

@@ -171,11 +171,11 @@ def _as_frame(data: Any) -> pd.DataFrame:
 def _as_column(values: Any) -> Any:
     if isinstance(values, pd.Series | pd.api.extensions.ExtensionArray):
         return pd.Series(values).array
-    first: Any = next(iter(values), None) if isinstance(values, Collection) else None
+    first = next(iter(values), None) if isinstance(values, Collection) else None
     if (
         isinstance(first, Sized)
         and not isinstance(first, str | bytes)
-        and np.prod(np.shape(first)) > 1
+        and np.prod(np.shape(cast(Any, first))) > 1
     ):
         return pd.Series(list(values), dtype=object).array  # A list in each cell.
     if isinstance(values, np.ndarray) and not np.ma.isMaskedArray(values):
