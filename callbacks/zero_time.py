@@ -10,7 +10,8 @@ from ntk2st.errors import InputError, check_integer
 from ntk2st.module import TwoSampleData
 from ntk2st.networks.isolation import isolated
 from ntk2st.terminal import note
-from ntk2st.theory import Forecast, zero_time_statistic
+from ntk2st.theory import Forecast
+from ntk2st.theory.dynamics import learned
 from ntk2st.theory.modes import capped_forecast
 
 
@@ -54,7 +55,8 @@ class ZeroTimePrediction(Clock):
     def measure(self) -> dict[str, float]:
         assert self.spectrum is not None
         time = super().measure()["time"]
-        return {"theory/zero_time": zero_time_statistic(*self.spectrum, time).item()}
+        eigenvalues, energies = self.spectrum  # Checking them at each step would cost the most.
+        return {"theory/zero_time": (learned(eigenvalues, time) @ energies).item()}
 
     def state_dict(self) -> dict[str, Any]:
         return {"since": super().state_dict(), "spectrum": self.spectrum}

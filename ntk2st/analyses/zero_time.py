@@ -23,19 +23,22 @@ def analyse(run: Run, epsilon: float | None = None) -> Findings:
     energies = theory.nonnegative_energies(forecast.energies)
     functions, budget = forecast.eigenfunctions, run.budget()
     wanted = min(_MAX_ROWS, max(len(run.train), len(run.held_out)))
-    # The rows serve for up to three projections and the outputs.
+    # The rows serve for the projections and the outputs.
     each = 3.5 * run.cost.kernel(wanted, len(functions.landmarks)) / wanted
     most = budget.fit("rows", wanted, each, least=8)
     train, held_out = run.train.at_most(most), run.held_out.at_most(most)
-    plug_in = functions.project(train)
+    plug_in, targets = functions.project(train), [held_out.labels]
+    if hasattr(run.protocol.source, "target"):
+        targets.append(run.protocol.source.target(held_out.rows))
+    fresh, *known = functions.project(held_out, torch.stack(targets))
     spectrum = {
         "eigenvalue": eigenvalues,
         "unbiased": forecast.energies,
-        "cross_fit": plug_in * functions.project(held_out),
+        "cross_fit": plug_in * fresh,
         "plug_in": plug_in.square(),
     }
-    if hasattr(run.protocol.source, "target"):
-        coefficients = functions.project(held_out, run.protocol.source.target(held_out.rows))
+    if known:
+        coefficients = known[0]
         spectrum["known_densities"] = coefficients.square()
 
     t_lower, t_upper = theory.detection_times(eigenvalues, energies, epsilon)

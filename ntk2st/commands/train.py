@@ -16,6 +16,7 @@ from ntk2st.commands.setup import (
     source_warnings,
 )
 from ntk2st.commands.tracking import Tracker
+from ntk2st.commands.worker import load_command
 from ntk2st.errors import DivergenceError, InputError
 from ntk2st.io.folder import RunFolder
 from ntk2st.methods.protocol import Protocol
@@ -57,9 +58,7 @@ def main(config: Config) -> float | None:
             # Building the job is what checks an objective.
             if not tested or pending(config, folder) or config["objective"] not in _USUAL:
                 # Lightning takes seconds to import, which a refusal should not wait for.
-                from ntk2st.commands.training_job import TrainingJob
-
-                job = TrainingJob(config, protocol, folder, tracker)
+                job = load_command("training_job").TrainingJob(config, protocol, folder, tracker)
                 if tested:
                     job.finish(analyses)
                 else:

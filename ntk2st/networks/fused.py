@@ -17,6 +17,10 @@ _CACHED_UNITS = 1 << 19
 _MIN_PRODUCTS = 1 << 20
 
 
+def _linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None, then: str = "none") -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, then, [], "")
+
+
 @cache
 def is_available() -> bool:
     """Whether this torch has the operator, and it gives what a plain layer does.
@@ -27,7 +31,7 @@ def is_available() -> bool:
     weight = torch.arange(-6.0, 6, dtype=torch.float32, device="cpu").view(3, 4)
     bias = weight[:, 1].clone()
     try:
-        found = torch.ops.mkldnn._linear_pointwise(weight, weight, bias, "relu", [], "")
+        found = _linear(weight, weight, bias, "relu")
     except (AttributeError, RuntimeError, TypeError):
         return False
     return bool(found.equal(((weight[:, None] * weight).sum(2) + bias).relu()))
@@ -48,7 +52,7 @@ def inner_products(first: Tensor, second: Tensor) -> Tensor:
     if _suits(first) and first.numel() * len(second) >= _MIN_PRODUCTS:
         # On a slice of a matrix, oneDNN takes a loop that is a thousand times slower.
         second = second if second.T.is_contiguous() else second.contiguous()
-        return torch.ops.mkldnn._linear_pointwise(first, second, None, "none", [], "")
+        return _linear(first, second)
     return first @ second.T
 
 
@@ -76,14 +80,16 @@ def fused_scores(network: PairedMLP, rows: Tensor) -> Tensor:
     """What ``network(rows)`` gives, without gradients, in chunks whose units stay in the cache."""
     halves: Any = [list(network.plus), list(network.minus)]
     (units, _, readout), (twins, _, mirror) = halves
+    chunks = rows.split(max(64, _CACHED_UNITS // (2 * units.out_features)))
     if units.weight.equal(twins.weight):  # Only as two branches do twins cancel exactly.
-        return network(rows)
+        return torch.cat([network(chunk) for chunk in chunks])
     layers = [(layer.weight, layer.bias) for layer in list(network.shared)[::2]]
     layers.append((torch.cat([units.weight, twins.weight]), torch.cat([units.bias, twins.bias])))
-    last, scores = torch.cat([readout.weight[0], mirror.weight[0]]), rows.new_empty(len(rows))
-    size = max(64, _CACHED_UNITS // len(last))
-    for features, own in zip(rows.flatten(1).split(size), scores.split(size), strict=True):
+    last, scores = torch.cat([readout.weight, mirror.weight], dim=1), []
+    for chunk in chunks:
+        features = chunk.flatten(1)
         for weight, bias in layers:
-            features = torch.ops.mkldnn._linear_pointwise(features, weight, bias, "relu", [], "")
-        torch.mv(features, last, out=own)
-    return scores.add_(readout.bias)
+            features = _linear(features, weight, bias, "relu")
+        # Not `mv`, which takes one thread, and would fetch the units from the others' caches.
+        scores.append(_linear(features, last, readout.bias))
+    return torch.cat(scores)[:, 0]

@@ -107,12 +107,11 @@ class Scorer:
         numbers = _CHUNK_ACTIVATIONS.get(rows.device.type, _ON_OTHER_DEVICES)
         chunks = rows.chunk(math.ceil(len(rows) / max(64, numbers // per_row)))
         with observing(self.network, rows.device, self.plain), torch.no_grad():
-            return torch.cat([self._chunk(chunk) for chunk in chunks])
-
-    def _chunk(self, rows: Tensor) -> Tensor:
-        if self.paired_relu and can_fuse(rows):
-            return fused_scores(self.network, rows)  # type: ignore[arg-type]
-        return one_per_row(self.network(rows.clone()), len(rows))
+            if self.paired_relu and can_fuse(chunks[0]):
+                return fused_scores(self.network, rows)  # type: ignore[arg-type]
+            return torch.cat(
+                [one_per_row(self.network(each.clone()), len(each)) for each in chunks]
+            )
 
 
 def score(network: nn.Module, rows: Tensor) -> Tensor:

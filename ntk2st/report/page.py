@@ -128,6 +128,10 @@ def render(page: Page) -> str:
 
 def _embedded(figure: Figure) -> str:
     svg = io.BytesIO()
+    # The layout is half the cost of a picture, so it is made once, for later ones too.
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+        figure.set_layout_engine(None)
     # With a fixed salt and no date, the same folder gives the same bytes.
     with matplotlib.rc_context({"svg.hashsalt": "ntk2st"}):
         figure.savefig(svg, format="svg", metadata={"Date": None})

@@ -46,9 +46,9 @@ class Eigenfunctions:
         return inner_products(kernel, self.weights.to(kernel).T)
 
     def project(self, samples: Samples, values: Tensor | None = None) -> Tensor:
-        """⟨u_ℓ, g⟩ on these samples, for g given by its values ``(n,)``, or else the labels."""
+        """⟨u_ℓ, g⟩ on these samples, for g given by its values ``(..., n)``, or the labels."""
         weighted = samples.measure * (samples.labels if values is None else values)
-        chunks = zip(weighted.split(_CHUNK), samples.rows.split(_CHUNK), strict=True)
+        chunks = zip(weighted.split(_CHUNK, -1), samples.rows.split(_CHUNK), strict=True)
         sums = [
             part @ empirical_ntk(self.network, rows, self.landmarks).cpu().double()
             for part, rows in chunks
@@ -207,8 +207,15 @@ def _moments(features: Callable[[Tensor], Tensor], rows: Tensor) -> tuple[Tensor
     first, second = torch.zeros(2, dtype=torch.float64)
     for chunk in rows.split(_CHUNK):
         values = features(chunk)
-        # NumPy knows that the product is symmetric, and does half of it.
-        array = values.numpy() if values.is_cpu else values
         first = first + values.sum(0).cpu().double()
-        second = second + torch.as_tensor(array.T @ array).cpu().double()
+        second = second + _outer_sum(values).cpu().double()
     return first / len(rows), second / len(rows)
+
+
+def _outer_sum(values: Tensor) -> Tensor:
+    """``values.T @ values``."""
+    if values.is_cpu and values.dtype == torch.float64:
+        # NumPy does half of a symmetric product. But its threads then spin beside torch's for a
+        # tenth of a second, which is more than float32 takes in all.
+        return torch.from_numpy(values.numpy().T @ values.numpy())
+    return inner_products(values.T.contiguous(), values.T)
