@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ntk2st.networks.paired import PairedMLP
 
 _MIN_ROWS = 1024
-_CACHED_UNITS = 1 << 19
+_CACHED_UNITS = 1 << 21  # 8 MB, for the last cache. In smaller chunks, the calls cost a third.
 _MIN_PRODUCTS = 1 << 20
 
 
@@ -91,5 +91,5 @@ def fused_scores(network: PairedMLP, rows: Tensor) -> Tensor:
         for weight, bias in layers:
             features = _linear(features, weight, bias, "relu")
         # Not `mv`, which takes one thread, and would fetch the units from the others' caches.
-        scores.append(_linear(features, last, readout.bias))
-    return torch.cat(scores)[:, 0]
+        scores.append(_linear(features, last))
+    return torch.cat(scores)[:, 0].add_(readout.bias)
