@@ -54,10 +54,12 @@ class _FullPrecision:
             # What it only inherits from a wider setting must go on following that.
             precisions.append("none" if each.fp32_precision == shown else shown)
             each.fp32_precision = "ieee"
+        # Agree with the old switch's default, as the error costs as much as all the rest.
+        _BACKENDS.cudnn.conv.fp32_precision = _BACKENDS.cudnn.rnn.fp32_precision = "tf32"
         try:
             convolutions = torch.backends.cudnn.allow_tf32
         except RuntimeError:
-            convolutions = True
+            convolutions = False
         self._saved = torch.get_float32_matmul_precision(), convolutions, precisions
 
     @staticmethod

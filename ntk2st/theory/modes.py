@@ -23,7 +23,7 @@ from ntk2st.theory.cost import Budget, Cost
 
 _MAX_ROWS = 32_768  # More would add time and hardly any precision.
 _MIN_ROWS = 16
-_CHUNK = 4096
+_CHUNK, _BAND = 4096, 384
 _LARGE, _LOST = 1e10, 1e-8  # Products worth saving, and the error then allowed, as a share of λ_1.
 # For a kernel that is measured again and again. On the paper's mixture, more of any moves T̄ by
 # under a tenth of the statistic.
@@ -213,9 +213,12 @@ def _moments(features: Callable[[Tensor], Tensor], rows: Tensor) -> tuple[Tensor
 
 
 def _outer_sum(values: Tensor) -> Tensor:
-    """``values.T @ values``."""
-    if values.is_cpu and values.dtype == torch.float64:
-        # NumPy does half of a symmetric product. But its threads then spin beside torch's for a
-        # tenth of a second, which is more than float32 takes in all.
-        return torch.from_numpy(values.numpy().T @ values.numpy())
-    return inner_products(values.T.contiguous(), values.T)
+    """``values.T @ values``, of which only the upper half is computed.
+
+    NumPy does the same, but its threads then spin beside torch's, which costs more than it saves.
+    """
+    columns, total = values.T, values.new_empty(values.shape[1], values.shape[1])
+    for start in range(0, len(total), _BAND):
+        band = inner_products(columns[start : start + _BAND], columns[start:])
+        total[start : start + _BAND, start:], total[start:, start : start + _BAND] = band, band.T
+    return total
