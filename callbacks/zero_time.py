@@ -11,7 +11,6 @@ from ntk2st.module import TwoSampleData
 from ntk2st.networks.isolation import isolated
 from ntk2st.terminal import note
 from ntk2st.theory import Forecast
-from ntk2st.theory.dynamics import learned
 from ntk2st.theory.modes import capped_forecast
 
 
@@ -55,8 +54,9 @@ class ZeroTimePrediction(Clock):
     def measure(self) -> dict[str, float]:
         assert self.spectrum is not None
         time = super().measure()["time"]
-        eigenvalues, energies = self.spectrum  # Checking them at each step would cost the most.
-        return {"theory/zero_time": (learned(eigenvalues, time) @ energies).item()}
+        eigenvalues, energies = self.spectrum
+        # This is `zero_time_statistic`, whose checks would be most of the cost of each step.
+        return {"theory/zero_time": ((-time * eigenvalues).expm1().neg() @ energies).item()}
 
     def state_dict(self) -> dict[str, Any]:
         return {"since": super().state_dict(), "spectrum": self.spectrum}
