@@ -66,8 +66,10 @@ def test_paired_network_is_initialised_as_in_the_paper():
 
 @pytest.mark.skipif(not fused.is_available(), reason="this torch has no oneDNN")
 @pytest.mark.parametrize("depth", [1, 3])
-def test_fused_scores_are_the_networks(depth):
+def test_fused_scores_are_the_networks(depth, monkeypatch):
+    monkeypatch.setattr(fused, "_CACHED_UNITS", 13_000)
     network, rows = PairedMLP([2, 3], 10, depth), torch.randn(3000, 2, 3)
+    assert not score(network, rows).any()
     for parameter in network.parameters():
         nn.init.normal_(parameter, std=0.5)
     assert fused.is_paired_relu(network) and fused.can_fuse(rows)

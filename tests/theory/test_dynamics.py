@@ -14,6 +14,7 @@ from ntk2st import theory
 from ntk2st.data import Gaussian, Mean, Samples
 from ntk2st.networks import PairedMLP, linear
 from ntk2st.seeding import Seed
+from ntk2st.theory.modes import _outer_sum
 from tests import oracles
 
 spectra = st.lists(
@@ -155,6 +156,14 @@ def test_forecast_has_the_sample_spectrum_and_the_unbiased_mmd():
     values = found.eigenfunctions(samples.rows)
     torch.testing.assert_close(values.T @ values / 60, torch.eye(values.shape[1]).double())
     torch.testing.assert_close(found.eigenfunctions.project(samples), found.coefficients)
+    inner = found.eigenfunctions.project(samples, values.T)
+    torch.testing.assert_close(inner, torch.eye(len(inner)).double())
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_half_of_a_second_moment_gives_the_whole(dtype):
+    values = torch.randint(-9, 10, (50, 900), generator=torch.Generator().manual_seed(0))
+    assert _outer_sum(values.to(dtype)).long().equal(values.T @ values)
 
 
 def test_energies_average_zero_under_the_null_with_unequal_sizes():
