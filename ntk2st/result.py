@@ -1,6 +1,6 @@
 """The outcome of a two-sample test."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from html import escape
@@ -73,7 +73,7 @@ class Explanation:
         return as_frame([], SUBGROUPS)
 
 
-def as_frame(rows: Sequence[Sequence[object]], types: dict[str, type]) -> "pd.DataFrame":
+def as_frame(rows: Sequence[Sequence[object]], types: Mapping[str, type]) -> "pd.DataFrame":
     """A table whose columns have their types even if it is empty."""
     import pandas as pd
 

@@ -34,7 +34,7 @@ Value = TypeVar("Value")
 _SLIGHT = "changed, though in no one way that stands out"
 _SCAN_SHARE = 0.1  # Of a column's alpha, for its cells.
 _MOST_PERMUTATIONS = 19_999  # All their contrasts are held at once.
-_FOLDS, _CROSS_FITTED = 4, (20_000, 64)  # With more rows or columns, half is enough or too dear.
+_FOLDS, _CROSS_FITTED = 5, (20_000, 64)  # With more rows or columns, half is enough or too dear.
 
 
 def lazy(compute: Callable[["Explainer"], Value]) -> cached_property[Value]:
@@ -217,27 +217,27 @@ class Explainer(Explanation):
 
     @cached_property
     def _best(self) -> tuple[EffectSize | None, np.ndarray, Pooled]:
-        """Of the trees and the network, the one with the larger effect; its scores; their rows."""
+        """Of the trees and the network, the largest effect; that model's scores; their rows."""
         pooled, (rows, width) = self.tested, _CROSS_FITTED
-        narrow = pooled.table and pooled.columns and pooled.table.frame.shape[1] <= width
-        if self.differs and narrow and pooled.smaller >= 10 * _FOLDS and len(pooled) <= rows:
-            folds = pooled.folds(_FOLDS, self.seed.generator("folds"))
-            scores, held_out = np.empty(len(pooled)), pooled
+        models = [self._learned[1:], (self._halved[0][0], self._halved[1])]
+        small = 0 < len(pooled.raw) <= width and len(pooled) <= rows
+        if self.differs and small and pooled.smaller >= 10 * _FOLDS:
+            folds, scores = (
+                pooled.folds(_FOLDS, self.seed.generator("folds")),
+                np.empty(len(pooled)),
+            )
             for fold in range(_FOLDS):
-                scores[folds == fold] = trees.scores(pooled, folds != fold)[0]
-        else:
-            scores, held_out = self._halved[0][0], self._halved[1]
-        learned = effect_size(*self._learned[1:], tried=2)
-        boosted = effect_size(scores, held_out, tried=2, crossed=held_out is pooled)
-        if boosted and boosted > (learned or (0,)):
-            return boosted, scores, held_out
-        return learned, *self._learned[1:]
+                scores[folds == fold] = trees.scores(pooled, folds != fold, plain=True)[0]
+            models.append((scores, pooled))
+        sizes = [effect_size(*each, len(models), crossed=each[1] is pooled) for each in models]
+        best = int(np.argmax([size.auc if size else 0 for size in sizes]))
+        return sizes[best], *models[best]
 
     @cached_property
     def _halved(self) -> tuple[np.ndarray, Pooled]:
         """The scores of `trees` for half of the rows, and those rows."""
         train = self.tested.folds(2, self.seed.generator("split")) == 0
-        return trees.scores(self.tested, train, linear=True), self.tested.take(~train)
+        return trees.scores(self.tested, train), self.tested.take(~train)
 
     @cached_property
     def _learned(self) -> tuple[Witness, np.ndarray, Pooled]:

@@ -78,7 +78,7 @@ def _told(
     counts = f"{n_x:,} {'row' if n_x == 1 else 'rows'} → {n_y:,}"
     if name.endswith(" is off") and not shares[0]:
         words = f"{name} in {share(shares[1])} of rows, and in none before"
-    elif n_x + n_y >= _FEW_ROWS:
+    elif n_x + n_y >= _FEW_ROWS or min(shares) > 0.05:
         words = f"{name}: {sides.shares(rows)} of rows"
     elif pooled.is_plain and abs(pooled.first.mean() - 0.5) < 0.03:
         words = f"{name}: {counts}"

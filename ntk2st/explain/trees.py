@@ -23,20 +23,24 @@ _THUMBNAIL = 8
 _THREADED_ROWS = 20_000  # On fewer, threads spend their time waiting for each other.
 
 
-def scores(pooled: Pooled, train: np.ndarray, linear: bool = False) -> np.ndarray:
-    """The log odds of the first sample for the rows outside a mask, ``(models, rows)``."""
+def scores(pooled: Pooled, train: np.ndarray, plain: bool = False) -> np.ndarray:
+    """The log odds of the first sample for the rows outside a mask, ``(models, rows)``.
+
+    With ``plain``, there are only trees, on the columns as they are. On real tables that is often
+    the better model, since every further feature is one more to overfit.
+    """
     from sklearn.ensemble import HistGradientBoostingClassifier
     from threadpoolctl import threadpool_limits
 
     fitted = np.flatnonzero(train)[:_MOST_ROWS]
-    found = list(_features(pooled, fitted))
+    found = list(_features(pooled, fitted, plain))
     found = found[:: -(-len(found) // _MOST_FEATURES) or 1]
     labels, weights = (
         pooled.first[fitted],
         pooled.take(np.isin(np.arange(len(pooled)), fitted)).weights,
     )
     if not found or not weights.any():
-        return np.zeros((1 + linear, int((~train).sum())))
+        return np.zeros((2 - plain, int((~train).sum())))
     rows, are_labels = np.column_stack([values for values, _ in found]), [k for _, k in found]
     trees = HistGradientBoostingClassifier(
         categorical_features=are_labels,
@@ -47,16 +51,19 @@ def scores(pooled: Pooled, train: np.ndarray, linear: bool = False) -> np.ndarra
     with threadpool_limits(threads, "openmp"):
         trees.fit(rows[fitted], labels, sample_weight=weights * len(weights) / 2)
         scored = [trees.decision_function(rows[~train])]
-    if linear:
+    if not plain:
         scored.append(
             _discriminant(rows[:, ~np.array(are_labels)], fitted, labels, weights)[~train]
         )
     return np.array(scored)
 
 
-def _features(pooled: Pooled, fitted: np.ndarray) -> Iterator[tuple[np.ndarray, bool]]:
+def _features(pooled: Pooled, fitted: np.ndarray, plain: bool) -> Iterator[tuple[np.ndarray, bool]]:
     """Each column that varies in the training rows, and whether it holds labels."""
-    for values, is_labels in _of_table(pooled, fitted) if pooled.columns else _of_arrays(pooled):
+    found = _of_table(pooled, fitted) if pooled.columns else _of_arrays(pooled)
+    if plain:
+        found = ((column.values.clip(-1e300, 1e300), False) for column in pooled.raw)
+    for values, is_labels in found:
         own = values[fitted]
         if not np.isnan(own).all() and (own != own[0]).any():
             yield values, is_labels
@@ -78,6 +85,8 @@ def _of_table(pooled: Pooled, fitted: np.ndarray) -> Iterator[tuple[np.ndarray, 
             yield np.where(counts > 1, ranks, _LABELS).clip(max=_LABELS)[codes].astype(float), True
             if np.count_nonzero(counts) <= _LABELS:
                 continue
+            known = np.flatnonzero(counts)  # The labels' order may tell too, as in codes.
+            values = known.searchsorted(codes).astype(float)
         yield values.clip(-1e300, 1e300), False
         if kind == "number":
             places = decimals(values)

@@ -94,7 +94,7 @@ def _headline(outcome: Outcome) -> str:
     if not outcome.result.reject or not (facts or outcome.subgroups):
         return outcome.result.verdict
     if len(facts) == 1 and changed:
-        return f"{facts[0].subject} changed: {facts[0].words}"
+        return f"{facts[0].subject} changed ({facts[0].words})."
     if changed:
         return f"{listed(changed)}{' columns' * (len(changed) > 3)} changed."
     if outcome.subgroups and (not facts or len(outcome.subgroups[0].columns) > 1):

@@ -78,7 +78,7 @@ def test_json_is_one_object_even_beside_a_report(files, capsys):
     assert next(iter(found["importances"])) == "price"
     assert all(row["line"] == row["position"] + 2 for row in found["typical_rows"]["y"])
     assert found["columns"][0]["column"] == "price" and found["columns"][0]["changed"] is True
-    assert "<h1>price changed: median" in (files / "r.html").read_text("utf-8")
+    assert "<h1>price changed (median" in (files / "r.html").read_text("utf-8")
 
 
 def test_the_manual_has_every_flag_and_every_key(capsys):

@@ -184,8 +184,8 @@ def of_pair(names: tuple[str, str], first: np.ndarray, second: np.ndarray) -> Ru
 
 def tails(values: np.ndarray) -> np.ndarray:
     """Round thresholds with about 1, 2, 3, 4, 6, 9, … of the sorted values under them, to half."""
-    edges = len(values) / 1.7 / _RATIO ** np.arange(np.log(len(values)) / np.log(_RATIO))
-    edges = np.unique(edges.astype(int))
+    sizes = len(values) / 1.7 / _RATIO ** np.arange(np.log(len(values)) / np.log(_RATIO))
+    edges = np.unique(sizes.astype(int))
     low, high = values[edges[:-1]], values[edges[1:]]
     return -roundest(-high[low < high], -low[low < high])
 
