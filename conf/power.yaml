@@ -1,4 +1,6 @@
-# A power study repeats the training run that the same keys describe.
+# A power study repeats the training run that the same keys describe, in float32 or, with
+# trainer.precision=64-true, float64. A schedule's length is trainer.max_epochs, or the last test if
+# that is later. A cell whose test can never reject gets a warning.
 defaults:
   - job
   - protocol
@@ -19,12 +21,14 @@ defaults:
 objective: power  # what a sweeper is given: the mean over the cells, at the last epoch
 
 power:
-  replicates: 1000
-  level: false  # also measure the rejection rate under the null
+  replicates: 1000  # in each cell, at most 1,000,000
+  # Also measure the rejection rate under the null. On files that takes two halves of the first, so
+  # by default half as many rows.
+  level: false
   method: split  # short for method= with that method's defaults
-  epochs: null  # when to test, fractions too; by default after each of trainer.max_epochs
+  epochs: null  # when to test, rounded to steps; by default after each of trainer.max_epochs
 
-  # The grid. Each axis takes a list.
+  # The grid. Each axis takes a list, and there may be 10,000 cells.
   widths: null
   ratios: null  # width over training rows, in place of widths
   depths: null

@@ -1,6 +1,8 @@
 # The keys of one test that belong to no group.
-batch_size: auto  # 50, or more for very unequal samples; null for full batches
-loss: squared  # or logistic
+# Over all processes together; null for full batches. auto is 50 or, for very unequal samples, five
+# times all the rows over those of the smaller sample, which keeps SGD stable.
+batch_size: auto
+loss: squared  # or logistic, scaled to the same slope and curvature at zero
 kernel: trained  # or frozen, which trains the network's linearisation
 
 test:

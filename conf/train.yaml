@@ -16,7 +16,7 @@ defaults:
   - override hydra/hydra_logging: none
 
 replicate: 0  # which independent repetition under this seed
-objective: stat/pop  # the logged value, at the last step, that a sweeper is given
+objective: stat/pop  # the logged value, at the last step, that a sweeper is given; not a test one
 
 checkpoint:
   keep: 3  # the newest ones; null keeps all

@@ -58,7 +58,7 @@ def two_sample_test(
             and tests the rest. ``"sequential"`` tests each block of rows and then trains on it.
             ``"auto"`` combines the most powerful parts, and ``"mmd"`` is the usual baseline.
         alpha: The level of the test.
-        n_permutations: Relabellings to draw; the smallest p-value is 1/(n_permutations + 1).
+        n_permutations: Relabellings to draw; the smallest p-value is 1/(their number + 1).
             By default 999, or 10/alpha − 1 if that is more.
         alternative: ``"greater"``, or ``"two-sided"`` for the absolute value of a trained
             network's statistic. The other statistics are squares, and have no sign.

@@ -1,4 +1,5 @@
 # The training images of Xiao, Rasul and Vollgraf (Zalando Research).
+# The files are named as for mnist.
 _target_: ntk2st.data.images.idx
 name: Fashion-MNIST
 folder: ~/.cache/ntk2st/fashion_mnist

@@ -1,4 +1,6 @@
 # The training images of LeCun, Cortes and Burges, from the mirror that PyTorch keeps.
+# They are train-images-idx3-ubyte, plain or .gz, with - or . in the name and in any letter case.
+# Other sets share that file name, so a report calls the images whatever images.name says.
 _target_: ntk2st.data.images.idx
 name: MNIST
 folder: ~/.cache/ntk2st/mnist

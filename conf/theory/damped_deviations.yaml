@@ -1,4 +1,5 @@
 # How far a regression on the target strays from the ideal kernel flow.
+# The initial network is fitted on full batches at optimizer.lr, whatever rates the run took.
 damped_deviations:
   _target_: ntk2st.analyses.damped_deviations.analyse
   train_rows: 500

@@ -1,4 +1,6 @@
 # The distance from the initial kernel to its infinite-width limit.
+# But for model=softplus, the limit is the mean kernel of wider networks, whose own error flattens
+# the curve as the width nears limit_width × limit_draws.
 kernel_limit:
   _target_: ntk2st.analyses.kernel_limit.analyse
   widths: [32, 64, 128, 256, 512]
@@ -6,4 +8,4 @@ kernel_limit:
   rows: 64
   limit_width: 2048
   limit_draws: 16
-  nodes: 64  # of the quadrature, for model=softplus
+  nodes: 64  # of the quadrature, for model=softplus; about ‖x‖² are needed

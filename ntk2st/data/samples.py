@@ -40,6 +40,7 @@ class Samples:
 
     @property
     def n_y(self) -> int:
+        """How many rows the second sample has."""
         return len(self) - self.n_x
 
     @property
@@ -49,10 +50,12 @@ class Samples:
 
     @property
     def x(self) -> Tensor:
+        """The rows of P."""
         return self.rows[: self.n_x]
 
     @property
     def y(self) -> Tensor:
+        """The rows of Q."""
         return self.rows[self.n_x :]
 
     @cached_property

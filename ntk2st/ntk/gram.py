@@ -22,7 +22,9 @@ def empirical_ntk(
 
     Linear layers, convolutions, norms and weights that are added or multiplied in take one forward
     and one backward pass, and are added up layer by layer. Other parameters go through
-    ``torch.func``, and where that fails, through autograd row by row.
+    ``torch.func``, and where that fails, through autograd row by row. For a class that the package
+    does not know, each result is checked against a further backward pass, which about doubles the
+    time. A network that mixes rows, such as BatchNorm without running statistics, is refused.
 
     Args:
         net: Any module that gives one score a row, each from that row alone. It is evaluated

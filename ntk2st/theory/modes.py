@@ -89,7 +89,9 @@ def forecast(
     """Estimate the modes of K_0 and their energies, before any training.
 
     Equally many rows of both samples are used, so that the modes depend on the pooled rows and
-    not on their labels. The energies are then U-statistics of the labels.
+    not on their labels. The energies are then U-statistics of the labels. The modes are orthonormal
+    on all the rows used: extended from training rows alone they grow off that sample, and can put
+    the sum of the energies above ‖f*‖².
 
     Args:
         network: At its initial weights. It is copied.

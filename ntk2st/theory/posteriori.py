@@ -49,8 +49,12 @@ def a_posteriori_bound(
 ) -> Posteriori:
     """Bound the gap between a real run and full-batch descent with the frozen kernel.
 
-    Each step's defect d_k = r_{k+1} − (I − ηA)r_k is measured, and carried forward by the frozen
-    dynamics. That is exact for any activation, batch size or optimiser. If ηλ_1 > 2 the frozen
+    With A the weighted Gram matrix, r_k the weighted residual and r̃_k that of the frozen kernel,
+    each step's defect d_k = r_{k+1} − (I − ηA)r_k is measured, and carried forward. After S steps,
+
+        T_train − T̃_train = −Σ_k r̃_{S−1−k}·d_k.
+
+    That is exact for any activation, batch size or optimiser. If ηλ_1 > 2 the frozen
     dynamics diverge, and the bounds, though still true, grow with them. Once the rate has
     changed, the bound on T_train is the looser ‖b‖ times that on the residual.
 
