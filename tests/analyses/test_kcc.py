@@ -14,6 +14,8 @@ BASE = (
     "data.n_test=60",
     "data.n_population=300",
 )
+# Enough for a linear model, whose kernel has about the rank of its rows' width.
+FEW_LANDMARKS = ("callbacks=[statistics,zero_time]", "callbacks.zero_time.landmarks=64")
 
 
 def found(folder, name):
@@ -40,6 +42,7 @@ def test_a_lazy_run_follows_the_theory(train):
         "data.dim=3",
         "trainer.max_epochs=20",
         "callbacks.zero_time.landmarks=200",
+        "callbacks.moving_kernel.every_n_steps=10",
         base=BASE,
     )
     log, times = metrics(folder), found(folder, "zero_time")
@@ -81,6 +84,7 @@ def test_a_posteriori_bound_holds_for_any_training(train, options):
     folder = train(
         "experiment=kcc_lazy",
         "theory=a_posteriori",
+        "callbacks=statistics",
         "trainer.max_epochs=6",
         "trainer.precision=64-true",
         *options.split(),
@@ -99,7 +103,8 @@ def test_a_posteriori_bound_holds_for_any_training(train, options):
 
 @pytest.mark.drawn
 def test_a_posteriori_bound_is_zero_for_a_linear_model(train):
-    folder = train("model=linear", "theory=a_posteriori", "batch_size=null", base=BASE)
+    options = ("model=linear", "theory=a_posteriori", "batch_size=null", "callbacks=statistics")
+    folder = train(*options, base=BASE)
     values = found(folder, "a_posteriori")
     assert (
         max(values["train_bound"], values["test_bound"], values["train_drift_bound"])
@@ -116,6 +121,7 @@ def test_population_dynamics_of_a_linear_model_are_the_zero_time_ones(train):
         "model=linear",
         "theory=[dynamics,crossings]",
         "data.n_population=8000",
+        *FEW_LANDMARKS,
         "theory.crossings.epsilon=0.15",
         "theory.crossings.replicates=8",
         "trainer.max_epochs=30",
@@ -127,15 +133,15 @@ def test_population_dynamics_of_a_linear_model_are_the_zero_time_ones(train):
 
 
 def test_a_finite_source_is_its_own_population(train):
-    folder = train("data=digits", "theory=dynamics", "trainer.max_steps=4", base=BASE[:2])
+    options = ("data=digits", "theory=dynamics", "trainer.max_steps=4", "callbacks=zero_time")
+    folder = train(*options, "callbacks.zero_time.landmarks=64", base=BASE[:2])
     assert np.diff(found(folder, "dynamics")["curves"]["population"]).min() > 0
 
 
 @pytest.mark.drawn
 def test_drift_falls_with_width_only_in_ntk_parametrisation(train):
-    folder = train(
-        "experiment=kcc_widths", "model.width=8", "theory.widths.widths=[32,128,512]", base=BASE
-    )
+    widths = ("model.width=8", "theory.widths.widths=[32,128,512]")
+    folder = train("experiment=kcc_widths", *widths, "callbacks=statistics", base=BASE)
     values = found(folder, "widths")
     assert values["own_drift_slope"] < -0.35 < -0.2 < values["paired_drift_slope"]
     assert values["widest_train_error"] < 0.02

@@ -112,6 +112,7 @@ def become(request, files):
     os.environ.update(request["environment"])
     if UNDRAWN in os.environ:
         sys.modules["matplotlib.figure"].Figure.draw = lambda *_: None
+        sys.modules["matplotlib.layout_engine"].ConstrainedLayoutEngine.execute = lambda *_: None
     sys.path[:0] = added = [*filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
     for startup in filter(Path.exists, (Path(each, "sitecustomize.py") for each in added)):
         runpy.run_path(str(startup), run_name="sitecustomize")

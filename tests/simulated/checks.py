@@ -174,7 +174,7 @@ def libraries(stand_in):
 
 
 def short_explanation():
-    return patch("ntk2st.explain.Split", SPLIT)
+    return patch("ntk2st.explain.explainer.Split", SPLIT)
 
 
 def on(samples, method, **options):
