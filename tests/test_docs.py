@@ -1,7 +1,11 @@
+import json
 import re
+from pkgutil import resolve_name
 
 import pytest
+import yaml
 
+from ntk2st import theory
 from ntk2st.cli import main
 from tests.helpers import ROOT
 
@@ -50,6 +54,20 @@ def test_linked_headings_exist(page):
         assert anchor in [
             re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
         ]
+
+
+def test_the_reference_has_every_released_name():
+    pages = yaml.safe_load((ROOT / "mkdocs.yml").read_text("utf-8"))["extra"]["reference"]
+    shown = [resolve_name(name) for names in pages.values() for name in names]
+    shown += [getattr(theory, name) for name in theory.__all__]
+    surfaces = [
+        json.loads(path.read_bytes()) for path in ROOT.glob("tests/released/*/surface.json")
+    ]
+    released = {name for surface in surfaces for name in surface["arguments"]}
+    # The analyses and the sets of images are public only as options of the config.
+    names = [name for name in released if not re.search(r"\.analyse$|\.images\.", name)]
+    assert "ntk2st.two_sample_test" in names
+    assert [name for name in names if resolve_name(name) not in shown] == []
 
 
 def test_ci_runs_the_readmes_test_command():

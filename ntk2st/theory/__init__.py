@@ -1,4 +1,4 @@
-"""The results of both papers as plain functions; ``docs/theory.md`` says how to use each.
+"""The results of both papers as plain functions; ``docs/theory.md`` has the notation.
 
 KCC is Khurana, Cheng and Cloninger, and BM is Bowman and Montúfar. Spectral work is in float64.
 """
