@@ -72,7 +72,7 @@ class NTKDrift(Observer):
         return {f"ntk/drift_{name}": value for name, value in norms._asdict().items()}
 
     def _kernel(self) -> Tensor:
-        return self.gram(self.probes).cpu()
+        return self.gram.matrix(self.probes).cpu()
 
     def state_dict(self) -> dict[str, Any]:
         return {"probes": self.probes, "initial": self.initial}

@@ -4,6 +4,7 @@ Its matrices are so small that autograd's bookkeeping costs more than the arithm
 and the batched trainer use this form for it, and tests hold both to what autograd gives.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -26,14 +27,18 @@ class Shallow(NamedTuple):
     bias: Tensor
 
 
-def is_shallow(network: nn.Module) -> bool:
-    """Whether `as_shallow` describes a plain network and all of its training."""
+def is_shallow(network: nn.Module, parameters: Sequence[Tensor] = ()) -> bool:
+    """Whether `as_shallow` describes a plain network and all of its training.
+
+    A caller that has listed its ``parameters`` may pass them, as that takes most of the time.
+    """
     if type(network) is nn.Sequential:
         kinds = [type(layer) for layer in network]
         fits, count = kinds == [nn.Linear, nn.ReLU, nn.Linear] and network[2].out_features == 1, 4
     else:
         fits, count = is_paired_relu(network) and not network.shared, 7
-    return bool(fits) and [part.requires_grad for part in network.parameters()] == [True] * count
+    trained = [part.requires_grad for part in parameters or network.parameters()]
+    return bool(fits) and trained == [True] * count
 
 
 @torch.no_grad()

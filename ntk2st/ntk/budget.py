@@ -62,7 +62,7 @@ def plan(gradients: Gradients, rows: Tensor, budget: float, reserved: int = 0) -
     If the plan counts on the factored route, ``gradients`` is told how much it may multiply out.
     """
     check_between("memory_budget", budget, 0)
-    parameters, size = list(gradients.network.parameters()), gradients.parameters[0].element_size()
+    parameters, size = gradients.weights, gradients.parameters[0].element_size()
     gradients.max_dense, fixed = math.inf, _USABLE * reserved
     if gradients.plain and rows.ndim == 2 and all(part.ndim <= 2 for part in parameters):
         # Only linear layers, whose sizes are known without a trial that would cost as much again.

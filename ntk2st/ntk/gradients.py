@@ -32,6 +32,7 @@ class Gradients:
     the outputs of its layers, so that no whole gradient is formed.
 
     Attributes:
+        weights: All the network's parameters, frozen ones too.
         large: Whether the network has millions of weights.
         may_factor: Clear it to get every parameter's gradient in full, in a fixed layout.
         max_dense: Raise `LayoutMismatch` sooner than multiply out more gradients than this.
@@ -46,14 +47,16 @@ class Gradients:
                 network = deepcopy(network)
             parameters = list(network.parameters())
         self.network, self.plain, self.may_factor = network, is_plain(network), True
-        self.shallow, self.max_dense = self.plain and is_shallow(network), math.inf
+        self.weights, self.max_dense = parameters, math.inf
+        self.shallow = self.plain and is_shallow(network, parameters)
         self.large = sum(map(torch.numel, parameters)) >= _LARGE
         self._unchecked, self._observed = True, False
         reuse_freed_memory()
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
         if not self.parameters:
             raise InputError("the network has no trainable parameter, so it has no kernel")
-        _refuse_complex_weights(network)
+        if any(parameter.is_complex() for parameter in self.parameters):
+            _refuse_complex_weights(network)
         if not self.plain:
             _refuse_batch_statistics(network)
 

@@ -46,7 +46,7 @@ def empirical_ntk(
     second = None if x2 is None else as_input(net, as_rows(x2, "x2"))
     longer = second if second is not None and len(second) > len(first) else first
     with gradients.once(first.device):
-        return Gram(gradients, longer, memory_budget)(first, second)
+        return Gram(gradients, longer, memory_budget).matrix(first, second)
 
 
 class Gram:
@@ -68,6 +68,10 @@ class Gram:
     @isolated()
     def __call__(self, first: Tensor, second: Tensor | None = None) -> Tensor:
         """The kernel between two sets of rows, or of the first with itself."""
+        return self.matrix(first, second)
+
+    def matrix(self, first: Tensor, second: Tensor | None = None) -> Tensor:
+        """The same, for a caller that is `isolated` already."""
         with self.gradients.once(first.device):
             with suppress(LayoutMismatch):
                 return _tiled(self.gradients, self.plan, self.product, first, second)
