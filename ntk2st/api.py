@@ -1,11 +1,12 @@
 """The one-call test."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -18,7 +19,7 @@ from ntk2st.explain.explainer import Explainer
 from ntk2st.explain.warnings import data_warnings
 from ntk2st.io.tables import Table
 from ntk2st.methods import Method, Spectral
-from ntk2st.methods.base import as_method
+from ntk2st.methods.base import as_method, decide
 from ntk2st.methods.permutations import PermutationTest, permutations_for
 from ntk2st.networks.isolation import as_device, isolated
 from ntk2st.result import TwoSampleResult
@@ -113,14 +114,27 @@ def compare(
     if tolerance != 0:
         check_between("tolerance", tolerance, 0, 1)
     whole = Pooled.of(table, seed, device)
-    result, tested = method.decide(whole, test, seed)
+    result, tested = decide(method, whole, test, seed)
     explainer = Explainer(whole, tested, seed, test.alpha, result.pvalue)
     if tolerance:
         result = _beyond(result, explainer, float(tolerance), test)
-    doubts = (*data_warnings(table), *too_alike(whole), *table.notes)
+    doubts = (*data_warnings(table), *too_alike(whole), *table.notes, *_cut(whole, tested))
     return replace(
         result, warnings=(*result.warnings, *doubts), _explanation=explainer, _write=_write_page
     )
+
+
+def _cut(whole: Pooled, tested: Pooled) -> Iterator[str]:
+    """What it cost to give groups that span strata one mix."""
+    if whole.strata is not None and tested.strata is None:
+        kept = whole.strata[np.isin(whole.origins, tested.origins)]
+        lost, count = len(np.setdiff1d(whole.strata, kept)), whole.strata.max() + 1
+        yield (
+            f"To give every group the same mix of strata, only {len(tested):,} of the "
+            f"{len(whole):,} rows were tested."
+        ) + f" {lost:,} of the {count:,} strata were left out, as some group lacks them." * bool(
+            lost
+        )
 
 
 def _beyond(
@@ -129,6 +143,9 @@ def _beyond(
     """The result for a tolerance: the samples must differ, and the changed share exceed it."""
     pvalue = max(result.pvalue, explainer.share.pvalue(tolerance))
     result = replace(result, pvalue=pvalue, tolerance=tolerance)
+    if len(set(np.bincount(explainer.whole.groups))) > 1:
+        uneven = "The groups differ in size, and in the share that changed each counts once."
+        result = replace(result, warnings=(*result.warnings, uneven))
     if not result.can_reject or test.reaches(explainer.share.floor(tolerance)):
         return result
     few = (

@@ -179,7 +179,7 @@ class TwoSampleResult:
             return (
                 f"{more.capitalize()} changed."
                 if self.reject
-                else f"No change in {more} was shown."
+                else f"It was not shown that {more} changed."
             )
         if self.reject:
             return "The samples differ."

@@ -81,6 +81,8 @@ def test_the_default_dtype_may_be_float64(method, rng):
     try:
         result = two_sample_test(x, np.add(y, [0, 3, 0]), method=method)
         assert (result.reject, next(iter(result.importances))) == (True, "1")
+        assert result.columns.column[0] == "1" and result.subgroups["columns"][0] == ["1"]
+        assert result.changed_share > 0 and result.effect_size.auc > 0.8
     finally:
         torch.set_default_dtype(torch.float32)
 

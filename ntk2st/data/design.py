@@ -9,6 +9,9 @@ import numpy as np
 from ntk2st.errors import InputError
 
 FEWEST_GROUPS = 2  # In each sample: one to train on, and one to test.
+# Units that permutations within strata can hold, and those of each sample that a stratum keeps
+# before its rows are bundled.
+MOST_STRATIFIED, FEWEST_IN_STRATUM = 16_384, 4
 
 
 @dataclass(frozen=True, eq=False)

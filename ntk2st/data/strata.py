@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from ntk2st.data.design import FEWEST_IN_STRATUM, MOST_STRATIFIED
 from ntk2st.errors import InputError
 from ntk2st.io.tables import Table, fold_label
 from ntk2st.io.tables.sample import counted, listing, quote
@@ -27,8 +28,7 @@ def stratified(table: Table, given: Sequence[object]) -> Table:
     for name in numbers:
         count = int(np.clip((len(frame) / _ROWS_A_BIN) ** (1 / len(numbers)), *_BINS))
         if frame[name].nunique() > count:
-            bins = np.ceil(frame[name].rank(pct=True) * count)
-            frame[name] = frame[name].groupby(bins).transform("min").astype(frame[name].dtype)
+            frame[name] = _binned(frame[name], count)
             notes.append(
                 f"Column {quote(name)} was cut into {frame[name].nunique()} bins of about equally "
                 "many rows. Within a bin its values may still differ between the samples, and so "
@@ -47,6 +47,12 @@ def stratified(table: Table, given: Sequence[object]) -> Table:
             f"{counted(idle, 'row')} of {len(frame):,} could not be compared: the other sample has "
             f"no row with the same {listing(names)}."
         )
+    pairs = pd.concat([x.value_counts(), y.value_counts()], axis=1).fillna(0).min(axis=1)
+    if 2 * pairs.clip(upper=2 * FEWEST_IN_STRATUM - 1).sum() > MOST_STRATIFIED:
+        notes.append(
+            f"There are {np.count_nonzero(pairs):,} strata, and the permutations may use only a "
+            f"random part of them: {MOST_STRATIFIED:,} rows or bundles."
+        )
     return replace(table, notes=(*table.notes, *notes))
 
 
@@ -55,9 +61,18 @@ def strata_of(table: Table) -> np.ndarray:
     return table.frame.groupby(sorted(table.given), observed=True, dropna=False).ngroup().to_numpy()
 
 
+def _binned(values: pd.Series, count: int) -> pd.Series:
+    """As labels that give each bin's smallest and largest value."""
+    bins = np.ceil(values.rank(pct=True) * count)
+    ends = values.groupby(bins).agg(["min", "max"]).astype(str)
+    return bins.map(ends["min"] + " to " + ends["max"]).astype(object).astype("category")
+
+
 def _column(table: Table, name: str) -> str:
     if table.features is not None:
         raise InputError("--given (given= in Python) needs columns, which images and texts lack")
+    if fold_label(name) in map(fold_label, table.vectors):
+        raise InputError(f"--given (given= in Python) needs labels or numbers, not {quote(name)}")
     found = [each for each in table.frame if fold_label(each) == fold_label(name)]
     if name not in found and len(found) != 1:
         raise InputError(

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from ntk2st.explain.explainer import Column, Explainer, lazy
+from ntk2st.explain.explainer import Explainer, Ranked, lazy
 from ntk2st.explain.subgroups import Subgroup
 
 _BULKY = ("_permuted", "_permuted_cells", "_scan", "_cells")
@@ -70,7 +70,7 @@ class Adjusted(Explainer):
         return max(super().changed_share, self.shown)
 
     @lazy
-    def ranked(self) -> list[Column]:
+    def ranked(self) -> list[Ranked]:
         ranked = super().ranked
         for name in _BULKY:  # A hundred comparisons could not all hold their permutations.
             vars(self).pop(name, None)

@@ -47,7 +47,9 @@ def describe(column: RawColumn, pooled: Pooled) -> list[Sign]:
             found += _of_numbers(column, sides, max((sign.score for sign in found), default=0))
         if column.kind != "category" and 0 in pooled.sides:
             found += _within_pairs(column, pooled)
-        signs += sorted(found, key=lambda sign: -sign.score)[:1]
+        for sign in sorted(found, key=lambda sign: -sign.score)[:1]:
+            partial = sign.words.endswith("%") and bool(missing.mean() > 0.1)
+            signs.append(sign._replace(words=sign.words + " of those not missing" * partial))
     signs.sort(key=lambda sign: -sign.score)
     return signs[:1] + [sign for sign in signs[1:] if sign.score >= _CLEAR]
 

@@ -55,8 +55,10 @@ class Permuted:
                 return pooled - widths.clamp(min=1).log()
 
             def together(squares: Tensor) -> Tensor:
-                sums = torch.zeros(len(squares), len(widths)).index_add_(
-                    1, self.owners, squares.cpu()
+                sums = (
+                    squares.cpu()
+                    .new_zeros(len(squares), len(widths))
+                    .index_add_(1, self.owners, squares.cpu())
                 )
                 return log_ratios(sums, widths.clamp(min=1).float()).where(widths > 0, -math.inf)
 
@@ -77,8 +79,8 @@ class Permuted:
         if cells is not None and len(cells[0]):
             places, shares = torch.from_numpy(cells[0]), cells[2] + math.log(len(self.pooled.raw))
             terms.append(self.reduced(cells[1], lambda z2: self._summed(z2 / 2 + shares, places)))
-        nothing = torch.full((len(self.contrasts), len(self.pooled.raw)), -math.inf)
-        return _tamed(torch.stack([nothing, *terms]).logsumexp(0))
+        nothing = torch.full((len(self.contrasts), len(self.pooled.raw)), -math.inf).float()
+        return _calibrated(torch.stack([nothing, *terms]).logsumexp(0))
 
     def pairs(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Pairs of columns ``(2, m)``, a change in their correlation: its z² and its p-value."""
@@ -103,22 +105,26 @@ class Permuted:
 def step_down(table: Tensor) -> np.ndarray:
     """The adjusted p-values of Westfall and Young (1993), from evidence ``(labellings, m)``.
 
-    Each column's evidence is set against the largest of those with no more than it.
+    Each column's evidence is set against the largest of those with no more than it. A NaN counts
+    as a tie.
     """
     order = table[0].argsort(stable=True)
     largest = table[:, order].cummax(1).values
-    raw = (largest >= table[0, order] - _TOLERANCE).double().mean(0)
+    raw = (~(largest < table[0, order] - _TOLERANCE)).double().mean(0)
     return raw.flip(0).cummax(0).values.flip(0)[order.argsort()].numpy()
 
 
 def single_step(observed: Tensor, largest: Tensor) -> np.ndarray:
     """For each value, the share of the labellings, the true one first, whose largest reaches it."""
-    others = largest[1:].sort().values
+    others, observed = (
+        largest[1:].nan_to_num(math.inf).sort().values,
+        observed.nan_to_num(-math.inf),
+    )
     below = torch.searchsorted(others, observed - _TOLERANCE)
     return ((len(largest) - below).double() / len(largest)).numpy()
 
 
-def _tamed(table: Tensor) -> Tensor:
+def _calibrated(table: Tensor) -> Tensor:
     """Shrink a column whose null has a heavy tail, as groups can give, or it hides the rest."""
     if len(table) < _CALIBRATING:
         return table

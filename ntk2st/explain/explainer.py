@@ -42,7 +42,7 @@ def lazy(compute: Callable[["Explainer"], Value]) -> cached_property[Value]:
     return cached_property(isolated()(compute))
 
 
-class Column(NamedTuple):
+class Ranked(NamedTuple):
     """A row of `Explainer.columns`, with its `Sign`s and the columns that it changed with."""
 
     name: str
@@ -125,7 +125,7 @@ class Explainer(Explanation):
         return subgroups(self._scan, cells[order], pvalues[order])
 
     @lazy
-    def ranked(self) -> list[Column]:
+    def ranked(self) -> list[Ranked]:
         """The changed columns by their distance; then those that changed jointly, and the rest."""
         if not self.whole.raw:
             return []
@@ -143,7 +143,7 @@ class Explainer(Explanation):
                     signs = describe(column, self.whole)
                     signs = signs if signs and signs[0].score > 2 else [Sign(0, _SLIGHT)]
                 rank = (0, -distance[0]) if name in changed else (1, turns.get(name, len(names)))
-                found = Column(name, float(pvalue), distance, signs, partners.get(name, []))
+                found = Ranked(name, float(pvalue), distance, signs, partners.get(name, []))
                 ranked.append((*rank, pvalue, -own, found))
         return [each[-1] for each in sorted(ranked, key=lambda each: each[:-1])]
 
@@ -246,7 +246,7 @@ class Explainer(Explanation):
         return witness, score_blind(witness, held_out.rows).double().numpy(), held_out
 
 
-def _words(column: Column) -> str:
+def _words(column: Ranked) -> str:
     if column.partners:
         return f"only jointly with {listed(column.partners)}"
     return "; ".join(sign.words for sign in column.signs) or "no change shown"

@@ -88,21 +88,22 @@ class Outcome:
             return None
         worst = max(ranked, key=lambda column: column.distance.high)
         return (
-            f"With this many rows, a single column may still differ in up to "
-            f"{np.ceil(100 * worst.distance.high):.0f}% of them ({printable(worst.name, 40)}), "
-            "and columns may differ jointly by more."
+            "With this many rows, the share of them under one threshold or with some labels may "
+            f"still differ by up to {np.ceil(100 * worst.distance.high):.0f} points, as for "
+            f"{printable(worst.name, 40)}. Finer or joint changes have no such bound."
         )
 
     @property
     def within(self) -> str | None:
         """What the comparison is apart from."""
-        given = self.table.given
-        return f"Compared within each value of {listed(list(given))}." if given else None
+        given = list(self.table.given) or [""]
+        words = f"Compared within each value of {listed(given)}; shares are for one mix of those."
+        return words if self.table.given else None
 
     @property
     def found_by(self) -> str | None:
         """The part of a combined test that found the difference."""
-        combined = self.explainer.differs and self.result.method == "auto"
+        combined = self.result.reject and self.result.method == "auto"
         return PARTS.get(self.result.part) if combined else None
 
     @property
@@ -119,7 +120,8 @@ class Outcome:
     def least_share(self) -> str | None:
         """The changed share, rounded down, if there is one to speak of."""
         least = np.floor(1000 * self.result.changed_share) / 1000
-        return share(least) if least else None
+        uneven = len(set(np.bincount(self.explainer.whole.groups))) > 1
+        return share(least) + " (each group counts once)" * uneven if least else None
 
     @property
     def separation(self) -> str | None:

@@ -24,10 +24,13 @@ class ChangedShare:
     Attributes:
         counts: The held-out rows of each sample in each set, ``(2, sets)``.
         sizes: The held-out rows of each sample.
+        matched: With strata, the share of the smaller sample that found a match in the other.
+            Nothing is known of the rest.
     """
 
     counts: np.ndarray
     sizes: np.ndarray
+    matched: float = 1.0
 
     @classmethod
     def of(cls, scores: np.ndarray, held_out: Design) -> Self:
@@ -38,14 +41,16 @@ class ChangedShare:
         sets = np.array([scores[model, alone][kept] > threshold for model, threshold in _SETS])
         first = design.first[kept]
         counts = np.array([sets[:, side].sum(1) for side in (first, ~first)])
-        return cls(counts, np.array([first.sum(), (~first).sum()]))
+        sizes = np.array([first.sum(), (~first).sum()])
+        return cls(counts, sizes, float(sizes.min() / max(1, design.smaller)))
 
     def bound(self, alpha: float) -> float:
         """It exceeds the truth with a chance of alpha at most."""
         inside = np.array([self.counts[0], self.sizes[1] - self.counts[1]])
         outside = self.sizes[:, None] - inside
         lower = betaincinv(inside.clip(1), outside + 1, alpha / (2 * len(_SETS)))
-        return max(0.0, float(np.where(inside > 0, np.nan_to_num(lower), 0).sum(0).max() - 1))
+        gaps = np.where(inside > 0, np.nan_to_num(lower), 0).sum(0) - 1
+        return self.matched * max(0.0, float(gaps.max()))
 
     def pvalue(self, tolerance: float) -> float:
         """For the hypothesis that no more changed: the least alpha whose `bound` is above it."""
@@ -60,4 +65,4 @@ class ChangedShare:
     def floor(self, tolerance: float) -> float:
         """The p-value if the samples had no overlap."""
         apart = np.array([[self.sizes[0]], [0]])
-        return ChangedShare(apart, self.sizes).pvalue(tolerance)
+        return ChangedShare(apart, self.sizes, self.matched).pvalue(tolerance)

@@ -16,7 +16,7 @@ from ntk2st.methods.scan.cells import decimals
 from ntk2st.methods.scan.relations import relations
 from ntk2st.methods.statistics.texture import is_images, roughness
 
-_MOST_FEATURES = 1024  # Of more, every second or third is taken.
+_MOST_FEATURES = 1024  # Of more, those that differ most in the training rows.
 _MOST_ROWS = 100_000  # To train on.
 _LABELS = 250  # The commonest of a column; scikit-learn takes up to 255.
 _THUMBNAIL = 8
@@ -34,7 +34,9 @@ def scores(pooled: Pooled, train: np.ndarray, plain: bool = False) -> np.ndarray
 
     fitted = np.flatnonzero(train)[:_MOST_ROWS]
     found = list(_features(pooled, fitted, plain))
-    found = found[:: -(-len(found) // _MOST_FEATURES) or 1]
+    if len(found) > _MOST_FEATURES:
+        gaps = [-_gap(values[fitted], pooled.first[fitted]) for values, _ in found]
+        found = [found[at] for at in np.argsort(gaps, kind="stable")[:_MOST_FEATURES]]
     labels, weights = (
         pooled.first[fitted],
         pooled.take(np.isin(np.arange(len(pooled)), fitted)).weights,
@@ -56,6 +58,11 @@ def scores(pooled: Pooled, train: np.ndarray, plain: bool = False) -> np.ndarray
             _discriminant(rows[:, ~np.array(are_labels)], fitted, labels, weights)[~train]
         )
     return np.array(scored)
+
+
+def _gap(values: np.ndarray, first: np.ndarray) -> float:
+    """Between the samples' distribution functions, with ties broken in the shuffled order."""
+    return float(abs((first[values.argsort(kind="stable")] - first.mean()).cumsum()).max())
 
 
 def _features(pooled: Pooled, fitted: np.ndarray, plain: bool) -> Iterator[tuple[np.ndarray, bool]]:
@@ -97,7 +104,12 @@ def _of_table(pooled: Pooled, fitted: np.ndarray) -> Iterator[tuple[np.ndarray, 
 
 def _of_arrays(pooled: Pooled) -> Iterator[tuple[np.ndarray, bool]]:
     assert pooled.table is not None and pooled.table.features is not None
-    rows = torch.from_numpy(pooled.table.features[pooled.origins]).float()
+    given = torch.from_numpy(pooled.table.features[pooled.origins])
+    if given.dtype == torch.float64:  # Into float32's range, by a factor that changes no digit.
+        given /= 2 ** given.abs().max().clamp(min=1e-300).log2().div(32).round().mul(32).clamp(
+            max=1023
+        )
+    rows = given.float()
     if is_images(rows):
         images = rows.reshape(len(rows), -1, *rows.shape[-2:])
         small = adaptive_avg_pool2d(images, [min(side, _THUMBNAIL) for side in rows.shape[-2:]])
@@ -109,6 +121,7 @@ def _discriminant(
     rows: np.ndarray, fitted: np.ndarray, labels: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
     """Fisher's linear discriminant with a ridge, which sees a slight shift of many columns."""
+    rows = rows.astype(float)
     rows = np.nan_to_num(rows - np.nanmedian(rows[fitted], axis=0)).clip(-1e100, 1e100)
     rows = (rows / (rows[fitted].std(0) + 1e-100)).clip(-5, 5)
     rows -= weights @ rows[fitted] / 2

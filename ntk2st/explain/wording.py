@@ -77,7 +77,7 @@ def formula(relation: Relation) -> str:
 def _number(value: float) -> str:
     """With all its digits, unless they are those of a float32."""
     single = abs(value) < 1e30 and float(np.float32(value)) == value and value % 1
-    short = float(str(np.float32(value))) if single else float(value)
+    short = float(str(np.float32(value))) if single else float(value) + 0.0
     return f"{short:{',' * (abs(short) >= 10_000)}.15g}"
 
 

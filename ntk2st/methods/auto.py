@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from ntk2st.data.pooled import Pooled
 from ntk2st.errors import InputError, check_between, check_choice, check_integer
-from ntk2st.methods.base import Method, as_tuple
+from ntk2st.methods.base import Method, as_tuple, chosen
 from ntk2st.methods.permutations import MAX_PERMUTATIONS, PermutationTest, Verdict
 from ntk2st.methods.scan import Scan
 from ntk2st.methods.sequential import Sequential
@@ -104,7 +104,7 @@ class Auto(Method):
         if "sequential" not in self.parts:
             return verdict
         if reason := self._why_untrained(pooled, test, verdict.floor):
-            asked = {"parts", "trained_share", "min_trained", "sequential"} & {*self.changed()}
+            asked = {"parts", "trained_share", "min_trained", "sequential"} & chosen(self)
             untrained = (f"No network was trained: {reason}.",) * bool(asked)
             return verdict._replace(warnings=verdict.warnings + untrained)
         share = self.trained_share
@@ -138,7 +138,7 @@ class Auto(Method):
         idle = [
             f'The part "{part}" had nothing to test: {why}.'
             for part, why in _IDLE.items()
-            if features.get(part) == [] and ("parts" in self.changed() or part in self.weights)
+            if features.get(part) == [] and ("parts" in chosen(self) or part in self.weights)
         ]
         if "scan" in features and share != Auto.scan_share:
             idle.append("scan_share was not used: with groups or strata the scan is fused.")

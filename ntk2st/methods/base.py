@@ -31,24 +31,25 @@ class Method(ABC):
     def __call__(self, pooled: Pooled, test: PermutationTest, seed: Seed) -> Verdict:
         """Test the rows. Nothing that saw a row's label may score that row."""
 
-    def decide(
-        self, pooled: Pooled, test: PermutationTest, seed: Seed
-    ) -> tuple[TwoSampleResult, Pooled]:
-        """The result, and the rows that were tested once their groups were matched in size."""
-        tested, n_x = pooled.matched(seed.generator("matching")), int(pooled.first.sum())
-        verdict = least_sure([self(each, test, seed) for each in tested])
-        return test.result(verdict, self.name, n_x, len(pooled) - n_x, seed), tested[-1]
-
-    def changed(self) -> list[str]:
-        """The options that are not at their defaults."""
-        default = type(self)()
-        names = (each.name for each in fields(self))
-        return [name for name in names if getattr(self, name) != getattr(default, name)]
-
     def _settle(self, **options: object) -> None:
         """Store options in a form that compares and hashes, such as a tuple for a list."""
         for name, value in options.items():
             object.__setattr__(self, name, value)
+
+
+def decide(
+    method: Method, pooled: Pooled, test: PermutationTest, seed: Seed
+) -> tuple[TwoSampleResult, Pooled]:
+    """The result, and the rows that were tested once their groups were matched in size."""
+    tested, n_x = pooled.matched(seed.generator("matching")), int(pooled.first.sum())
+    verdict = least_sure([method(each, test, seed) for each in tested])
+    return test.result(verdict, method.name, n_x, len(pooled) - n_x, seed), tested[-1]
+
+
+def chosen(method: Method) -> set[str]:
+    """The options that are not at their defaults."""
+    default, names = type(method)(), (each.name for each in fields(method))
+    return {name for name in names if getattr(method, name) != getattr(default, name)}
 
 
 def as_tuple(name: str, values: object) -> tuple[Any, ...]:

@@ -9,14 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ntk2st.data.design import Design, places_within
+from ntk2st.data.design import FEWEST_IN_STRATUM, MOST_STRATIFIED, Design, places_within
 from ntk2st.stats import labels, measure
 
 MOST_UNITS = 4096  # With so many, bundling costs no power to speak of.
 FUSED_UNITS = 1024  # Where many features make them dear. Tried on the benchmarks, it costs none.
 _FEWEST_BUNDLES = 64  # In the smaller sample, so that its labellings stay plentiful.
-_FEWEST_IN_STRATUM = 8  # Likewise, in each stratum.
-_MOST_STRATIFIED = 16_384  # Units, for memory. Small strata cannot be bundled.
 _CHUNK_ENTRIES = 1 << 21  # Relabellings are held 16 MB at a time.
 _CACHED_ENTRIES = 1 << 19
 
@@ -62,11 +60,13 @@ class Units:
         if design.strata is not None:  # In a random order, since the last may have to sit out.
             strata[design.groups] = shuffled(np.arange(design.strata.max() + 1))[design.strata]
         counts = np.array([np.bincount(strata[k], minlength=strata.max() + 1) for k in kinds[:2]])
-        sizes = np.clip(counts.min(0) // _FEWEST_IN_STRATUM, 1, size)
+        sizes = np.clip(counts.min(0) // FEWEST_IN_STRATUM, 1, size)
         counts = np.minimum(counts // sizes, most)
         counts *= counts.all(0)
-        if self._stratified:
-            counts *= counts.sum(0).cumsum() - counts.sum(0) < _MOST_STRATIFIED
+        if self._stratified:  # First the surplus of a large reference sits out, and then strata.
+            spare = max(0, MOST_STRATIFIED - 2 * counts.min(0).sum()) // max(1, counts.any(0).sum())
+            counts = np.minimum(counts, counts.min(0) + spare)
+            counts *= counts.sum(0).cumsum() - counts.sum(0) < MOST_STRATIFIED
         self._a, self._b = a, b = counts
         self._free = int(counts.sum())
 
@@ -133,10 +133,8 @@ class Units:
     def means_of_sets(self, sets: Iterable[np.ndarray]) -> Tensor:
         """U in float32 on the CPU, for the indicators of sets that are given by their rows."""
         unit, weights, count = self._unit.numpy(), self._weights.numpy(), len(self) + 1
-        sums = [
-            np.bincount(unit[rows], weights[rows], count)[:-1].astype(np.float32) for rows in sets
-        ]
-        return self._centred(torch.from_numpy(np.array(sums, np.float32).reshape(-1, len(self))).T)
+        sums = (np.bincount(unit[rows], weights[rows], count) for rows in sets)
+        return self._centred(torch.from_numpy(np.fromiter(sums, (np.float32, count))).T[:-1])
 
     def _centred(self, sums: Tensor) -> Tensor:
         free, before = sums[: self._free], lengths(sums)

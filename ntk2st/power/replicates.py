@@ -18,6 +18,7 @@ from ntk2st.data.pooled import Pooled
 from ntk2st.data.samples import Samples
 from ntk2st.data.tabular import Tabular
 from ntk2st.errors import DivergenceError
+from ntk2st.methods.base import decide
 from ntk2st.methods.protocol import Protocol
 from ntk2st.networks.isolation import isolated
 from ntk2st.networks.scoring import blind_order, score
@@ -113,7 +114,7 @@ def one_test(protocol: Protocol, seed: Seed, device: torch.device) -> TwoSampleR
         table = replace(as_table(rows.x, rows.y), groups=rows.groups)
     own = Seed(int(seed.generator("method").integers(2**62)))
     with isolated():
-        result, _ = protocol.method.decide(Pooled.of(table, own, device), protocol.test, own)
+        result, _ = decide(protocol.method, Pooled.of(table, own, device), protocol.test, own)
     return replace(result, warnings=(*result.warnings, *table.notes))
 
 

@@ -162,6 +162,8 @@ def _null(outcome: Outcome) -> Panel:
         f"The statistic under {len(result.null_distribution):,} shuffles of the samples' labels. "
         "The further right the red mark, the less chance can explain it."
     )
+    if result.tolerance:
+        caption += " That is the test of any difference, not of one beyond the tolerance."
     if result.method == "auto":
         caption += (
             f" This is the test's strongest part ({PARTS[result.part]}); "

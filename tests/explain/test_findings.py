@@ -13,9 +13,12 @@ from scipy.stats import binomtest, ks_2samp
 from ntk2st import two_sample_test
 from ntk2st.explain.columns import step_down
 from ntk2st.explain.distances import Distances
+from ntk2st.explain.explainer import Explainer
 from ntk2st.explain.outcome import Outcome
 from ntk2st.explain.share import ChangedShare
+from ntk2st.seeding import Seed
 from tests.explain.outcomes import explained, rows_of
+from tests.methods.helpers import pool
 
 
 def frames(n=300, columns="abcd", seed=0):
@@ -153,7 +156,7 @@ def test_the_size_sees_new_rows_and_a_tolerance_agrees_with_it(tmp_path):
     for tolerance, reject in [(result.changed_share - 0.01, True), (0.3, False)]:
         tolerant = two_sample_test(x, y, tolerance=tolerance)
         assert tolerant.reject == reject and tolerant.columns.changed[0]
-    assert tolerant.verdict == "No change in more than 30% of the rows was shown."
+    assert tolerant.verdict == "It was not shown that more than 30% of the rows changed."
     pickle.loads(pickle.dumps(tolerant)).report(tmp_path / "page.html")
     assert "They do differ" in (tmp_path / "page.html").read_text("utf-8")
 
@@ -169,3 +172,25 @@ def test_near_copies_get_a_warning(copied, warned):
     x, y = frames()
     y[:copied] = x[:copied] + 0.01 * y[:copied]
     assert any("more alike" in each for each in two_sample_test(x, y).warnings) == warned
+
+
+def test_large_numbers_are_not_called_rounded():
+    x, y = np.random.default_rng(0).normal(size=(2, 140))
+    assert "rounded" not in str(explained({"v": (2e4 * x, 2e5 * y)}).subgroups.description.tolist())
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("shape", [(1030,), (1, 4, 4)])
+@pytest.mark.slow
+def test_the_changed_share_sees_any_one_feature(shape):
+    x, y = np.random.default_rng(0).normal(size=(2, 60, *shape)) * 1e200
+    y[..., 3] += 1e202
+    rows = pool(x, y)
+    assert Explainer(rows, rows, Seed(0), 0.05, 0.001).changed_share > 0.5
+
+
+def test_formats_that_keep_fewer_digits_make_no_finding():
+    x, y = (
+        pd.DataFrame({"v": e}) for e in np.random.default_rng(0).uniform(0, 9e4, (2, 400)).round(2)
+    )
+    assert not two_sample_test(x, y.astype("float32")).reject

@@ -109,3 +109,27 @@ def test_one_day_is_set_against_many(tmp_path):
     assert not two_sample_test(history[history.day < 9], wild, group="day").can_reject
     with pytest.raises(ValueError, match="too few groups"):
         two_sample_test(history, wild, group="day", method="split")
+
+
+def test_a_large_reference_gives_way_before_any_stratum_does():
+    first, rng = np.arange(100_300) < 100_000, np.random.default_rng(0)
+    units = Units(
+        Design(first, np.arange(len(first)), strata=np.arange(len(first)) % 50), rng, 1024
+    )
+    assert (units._unit[~first] < len(units)).all() and len(units) <= 16_384
+
+
+def test_a_stratum_that_one_group_lacks_is_not_dropped_in_silence():
+    rng = np.random.default_rng(0)
+    x, y = pd.concat([days(3, 0.5, rng), days(1, 0, rng, 3)]), days(4, 0.5, rng, 4)
+    result = two_sample_test(x, y, group="day", given="site", method="mmd")
+    assert "1 of the 2 strata were left out" in result.warnings[-1]
+
+
+def test_the_changed_share_counts_only_rows_that_have_a_match():
+    x, y = (pd.DataFrame({"site": np.repeat([*"ABC"], n)}) for n in ([400, 100, 2], [2, 100, 400]))
+    noise = np.random.default_rng(0).normal(size=502)
+    y["v"] = noise[::-1] + 20 * (y.site == "B")
+    assert (
+        0.1 < two_sample_test(x.assign(v=noise), y, given="site", method="mmd").changed_share < 0.2
+    )

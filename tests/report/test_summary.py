@@ -42,7 +42,7 @@ def test_no_column_is_blamed_without_proof():
 
 def test_few_rows_are_no_clean_bill_of_health():
     text = " ".join(as_text(outcome_of({"age": NOISE[:, :25]}, pvalue=0.4)).split())
-    assert int(text.partition("may still differ in up to ")[2][:2]) > 40
+    assert int(text.partition("may still differ by up to ")[2][:2]) > 40
 
 
 def test_no_rejection_is_not_called_sameness_and_blames_no_column():

@@ -31,7 +31,7 @@ class Table:
         vectors: For each of the user's columns of embeddings, the ``float64`` columns of ``frame``
             that hold its coordinates, such as ``image[0]``. They count as one column. A row with
             no embedding is NaN in all of them.
-        given: The ``category`` columns of ``frame`` within whose strata the samples are compared.
+        given: The columns of ``frame`` within whose strata the samples are compared.
     """
 
     frame: pd.DataFrame

@@ -207,11 +207,12 @@ def roundest(low: np.ndarray, high: np.ndarray) -> np.ndarray:
 
 
 def decimals(values: np.ndarray) -> np.ndarray:
-    """The decimals that each number needs, in float32's precision: from −2, for hundreds, to 5."""
+    """The decimals that each number needs: from −2, for hundreds, to 5 for any more."""
     needed = np.full(len(values), _DECIMALS.stop, dtype=np.int8)
-    rows, values = np.arange(len(values)), values.clip(-1e300, 1e300)
+    sizes = abs(values).clip(max=1e20)
     for digits in reversed(_DECIMALS):
-        scaled = values[rows] * 10.0**digits
-        rows = rows[np.abs(scaled - np.rint(scaled)) <= 1.2e-7 * np.abs(scaled)]
-        needed[rows] = digits
+        scaled = sizes * 10.0**digits
+        # A float32's error is allowed only where chance would seldom come as close.
+        slack = scaled * np.where(scaled < 1e4, 1.2e-7, 4e-16)
+        needed[(abs(scaled - np.rint(scaled)) <= slack) & (scaled < 1e12)] = digits
     return needed

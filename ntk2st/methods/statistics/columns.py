@@ -19,7 +19,7 @@ from ntk2st.methods.units import Units
 _COSINES = (4, 8, 16)  # The orders of the smooth test, an octave apart.
 _MOST_FEATURES = 4000  # For time: a wider table gets only the lower orders.
 _FEWEST_VALUES = 3  # That repeat. The level of a column already tells all about two.
-_MOST_VALUES = 20_000  # In all the columns, for time.
+_MOST_VALUES = 20_000  # In all the columns, for time; fewer with many units, for memory.
 
 
 def columns(pooled: Pooled, ranks: Ranks, units: Units) -> list[FeatureSet]:
@@ -62,9 +62,9 @@ def value_means(pooled: Pooled, units: Units) -> tuple[Tensor, Tensor]:
         edges = np.flatnonzero(np.r_[True, ordered[1:] != ordered[:-1], True])
         if len(repeats := np.flatnonzero(np.diff(edges) > 1)) >= _FEWEST_VALUES:
             found.append((place, column.values.argsort(), edges[repeats], edges[repeats + 1]))
-    owners, sets = [], []
+    owners, sets, most = [], [], _MOST_VALUES * 2048 // max(2048, len(units))
     for place, order, starts, stops in found:
-        common = (starts - stops).argsort(kind="stable")[: _MOST_VALUES // len(found)]
+        common = (starts - stops).argsort(kind="stable")[: most // len(found)]
         sets += [order[starts[at] : stops[at]] for at in common]
         owners += [place] * len(common)
     means = units.standardised(units.means_of_sets(sets)).to(pooled.rows)
