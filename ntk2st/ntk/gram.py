@@ -26,6 +26,8 @@ def empirical_ntk(
     does not know, each result is checked against a further backward pass, which about doubles the
     time. A network that mixes rows, such as BatchNorm without running statistics, is refused.
 
+    With inputs A and output gradients G, a linear layer adds (AAᵀ + 1)∘(GGᵀ) to the kernel.
+
     Args:
         net: Any module that gives one score a row, each from that row alone. It is evaluated
             in evaluation mode, and left as it was. Frozen parameters do not count.
