@@ -83,7 +83,7 @@ def fused_scores(network: PairedMLP, rows: Tensor) -> Tensor:
     chunks = rows.split(max(64, _CACHED_UNITS // (2 * units.out_features)))
     if units.weight.equal(twins.weight):  # Only as two branches do twins cancel exactly.
         return torch.cat([network(chunk) for chunk in chunks])
-    layers = [(layer.weight, layer.bias) for layer in list(network.shared)[::2]]
+    layers: Any = [(layer.weight, layer.bias) for layer in list(network.shared)[::2]]
     layers.append((torch.cat([units.weight, twins.weight]), torch.cat([units.bias, twins.bias])))
     last, scores = torch.cat([readout.weight, mirror.weight], dim=1), []
     for chunk in chunks:
