@@ -149,6 +149,7 @@ def test_noise_that_float64_draws_differently_is_not_passed_off_as_the_runs(trai
     ("same_arithmetic", "edit", "follows"),
     [(True, 1, False), (False, 1, True), (False, 0.5, False)],
 )
+@pytest.mark.slow
 def test_amplified_rounding_is_excused_only_with_other_arithmetic(same_arithmetic, edit, follows):
     source, seed = Gaussian(dim=10, n_train=200), Seed(0)
     method = Split.paper(PairedMLP, partial(torch.optim.SGD, lr=0.15), batch_size=20)

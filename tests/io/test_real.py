@@ -65,12 +65,14 @@ def fashion():
 
 
 @pytest.mark.parametrize("encoder", [None, RESNET])
+@pytest.mark.slow
 def test_bags_differ_from_clothes_and_more_clothes_do_not(encoder, fashion, capfd):
     flags = ["--encoder", encoder] if encoder and need("timm", encoder) else []
     assert record(capfd, "clothes", "bags", *flags)["reject"]
     assert not record(capfd, "clothes", "more", *flags)["reject"]
 
 
+@pytest.mark.slow
 def test_image_embeddings_are_those_of_timms_own_pipeline(fashion):
     timm = need("timm", RESNET)
     model = timm.create_model(f"hf-hub:{RESNET}", pretrained=True, num_classes=0).eval()
@@ -83,6 +85,7 @@ def test_image_embeddings_are_those_of_timms_own_pipeline(fashion):
     np.testing.assert_allclose(table.features[47], expected, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_pretrained_backbone_learns_stripes_and_has_its_true_kernel():
     need("transformers", DINO)
     network, images = pretrained((1, 28, 28), DINO, train_blocks=1), torch.rand(16, 1, 28, 28) / 2
@@ -101,6 +104,7 @@ def test_a_pretrained_backbone_learns_stripes_and_has_its_true_kernel():
     torch.testing.assert_close(empirical_ntk(network, images[:2]), expected, rtol=1e-4, atol=0)
 
 
+@pytest.mark.slow
 def test_texts_that_differ_in_meaning_are_told_apart(capfd):
     need("sentence_transformers", DEFAULT_ENCODER)
     things = ("room", "meal", "staff", "view", "bed", "pool", "garden", "coffee", "bar", "lobby")
@@ -115,6 +119,7 @@ def test_texts_that_differ_in_meaning_are_told_apart(capfd):
     assert not record(capfd, "praise", "more praise", "--text")["reject"]
 
 
+@pytest.mark.slow
 def test_a_text_is_cut_where_the_model_stops_reading():
     need("sentence_transformers", DEFAULT_ENCODER)
     encoder = TextEncoder(DEFAULT_ENCODER)

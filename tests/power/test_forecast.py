@@ -124,6 +124,7 @@ def test_no_rows_are_promised_from_noise(n):
     assert "no difference" in repr(silent[0])
 
 
+@pytest.mark.slow
 def test_intervals_from_small_unequal_pilots_cover_the_power():
     truth = simulated(120, 0.7, 0.3, 120, 12)
     pilots = (pilot(1000, 0.7, seed) for seed in range(30))
@@ -241,6 +242,7 @@ STUDY += ("trainer.max_epochs=2",)
 TITLE = "Forecast and measured power"
 
 
+@pytest.mark.slow
 def test_a_frozen_study_stores_and_draws_its_forecast(tmp_path):
     command = [*STUDY, f"output_dir={tmp_path}", "power.replicates=100", "power.sizes=[30,70]"]
     assert main(command) == 0
@@ -266,6 +268,7 @@ def test_a_frozen_study_stores_and_draws_its_forecast(tmp_path):
         *("loss=logistic", "model.zero_output=false"),
     ],
 )
+@pytest.mark.slow
 def test_a_study_that_the_theory_does_not_cover_gets_none(override, tmp_path):
     assert main([*STUDY, f"output_dir={tmp_path}", "power.replicates=1", override]) == 0
     assert not (tmp_path / "forecast.csv").exists()

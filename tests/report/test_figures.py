@@ -67,6 +67,7 @@ def test_a_band_goes_by_the_name_of_its_curve():
     }
 
 
+@pytest.mark.slow
 def test_any_panel_is_a_vector_figure_with_a_name_of_its_own(tmp_path):
     figure = Figure()
     DRAWINGS["image"][0](figure.subplots())
@@ -89,6 +90,7 @@ def test_any_panel_is_a_vector_figure_with_a_name_of_its_own(tmp_path):
         ("sweep", "by_setting", "optimizer.lr=0.05"),
     ],
 )
+@pytest.mark.slow
 def test_a_folders_figures_keep_their_text(name, figure, words, tmp_path):
     folder = shutil.copytree(RELEASED / name, tmp_path / name)
     page = write_report(folder, figures=tmp_path)

@@ -54,6 +54,7 @@ def test_a_regression_that_blows_up_says_so(network, some, everything):
 
 
 @pytest.mark.parametrize("own_kernel", [True, False])
+@pytest.mark.slow
 def test_identity_holds_up_to_the_step_and_so_do_both_bounds(network, some, everything, own_kernel):
     maker = network if own_kernel else fully_connected((2,), width=16)
     kernel, errors = oracles.ntk(maker, everything.rows), []

@@ -177,6 +177,7 @@ def test_energies_average_zero_under_the_null_with_unequal_sizes():
     assert totals.mean().abs() < 3 * totals.std() / 150**0.5 < 0.05
 
 
+@pytest.mark.slow
 def test_energy_of_a_mean_shift_under_a_linear_kernel():
     # The best linear function has squared norm m²/(2 + m²/2).
     found = theory.forecast(linear([3]), Mean(dim=3, effect=1.0, n_train=16_000).draw(Seed(0))[0])

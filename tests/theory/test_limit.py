@@ -29,6 +29,7 @@ def test_closed_form_of_a_row_with_itself_is_a_single_integral():
     assert kernel.flatten().tolist() == pytest.approx([1 + quad(integrand, -40, 40)[0]] * 4)
 
 
+@pytest.mark.slow
 def test_squared_distance_to_the_limit_falls_like_one_over_the_width():
     rows, widths = torch.randn(12, 3).double(), [32, 256, 2048]
     limit = softplus_limit(rows)
