@@ -7,7 +7,7 @@ defaults:
 _target_: ntk2st.methods.Auto
 parts: [columns, pairs, axes, local, texture, spectral, scan, sequential]
 weights: {columns: 1, pairs: 1, axes: 1, local: 1, texture: 1, spectral: 1}
-scan_share: 0.05
+scan_share: 0.02
 trained_share: 0.1
 min_trained: 500
 spectral: {landmarks: 256}

@@ -28,7 +28,11 @@ _FUSED = ("columns", "pairs", "axes", "local", "texture", "spectral")
 PARTS = (*_FUSED, "scan", "sequential")
 _LANDMARKS = 256  # Beside the other parts, twice as many add no power.
 _FEWEST_FEATURES = 3  # To train on. Two are seen whole by the statistics of pairs.
-_IDLE = {"pairs": "under two features vary", "texture": "the rows are no images"}
+_IDLE = {
+    "pairs": "under two features vary",
+    "axes": "there is one feature",
+    "texture": "the rows are no images",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +62,7 @@ class Auto(Method):
 
     parts: Sequence[str] = PARTS
     weights: Mapping[str, float] = field(default_factory=dict, hash=False)
-    scan_share: float = 0.05
+    scan_share: float = 0.02
     trained_share: float = 0.1
     min_trained: int = 500
     spectral: Spectral = field(default=Spectral(landmarks=_LANDMARKS))

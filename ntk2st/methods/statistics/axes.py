@@ -22,11 +22,12 @@ _FAR = (0.01, 0.02, 0.04)  # Shares of the rows that count as far out.
 
 def axes(rows: Tensor, units: Units) -> list[FeatureSet]:
     """A shift against the correlations, and rows that lie further out, in all axes or the small."""
-    rows = rows.flatten(1)
+    if (rows := rows.flatten(1)).shape[1] == 1:
+        return []
     chunks = rows.split(max(1, _CHUNK_ENTRIES // rows.shape[1]))
     lengths, sets = torch.cat([chunk.square().sum(1, keepdim=True) for chunk in chunks]), []
     # With fewer rows the small axes are mostly chance.
-    if 1 < rows.shape[1] <= min(_MOST_FEATURES, len(rows) // 2):
+    if rows.shape[1] <= min(_MOST_FEATURES, len(rows) // 2):
         exact = (chunk.cpu().double() for chunk in chunks)
         variances, vectors = positive_eigenpairs(sum(each.T @ each for each in exact), _CUT)
         if count := len(variances):
