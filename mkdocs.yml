@@ -24,7 +24,6 @@ nav:
       - command.md
       - data.md
       - files.md
-      - media.md
       - methods.md
   - Build on it:
       - api.md

@@ -56,6 +56,11 @@ def test_linked_headings_exist(page):
         ]
 
 
+def test_the_manual_stays_short():
+    assert len(PAGES) <= 16
+    assert sum(len(page.read_text("utf-8").split()) for page in PAGES) <= 14_300
+
+
 def test_the_reference_has_every_released_name():
     pages = yaml.safe_load((ROOT / "mkdocs.yml").read_text("utf-8"))["extra"]["reference"]
     shown = [resolve_name(name) for names in pages.values() for name in names]
