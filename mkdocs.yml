@@ -92,6 +92,7 @@ extra:
       ntk2st.callbacks.TwoSampleStatistics:
       ntk2st.callbacks.NTKDrift:
       ntk2st.callbacks.ZeroTimePrediction: &bare {members: false}
+      ntk2st.callbacks.MovingKernel: *bare
       ntk2st.callbacks.Observer: {members: [prepare, measure, flush]}
     Data sources:
       ntk2st.data.Mixture: *bare
@@ -103,6 +104,8 @@ extra:
       ntk2st.data.Perturbed: *bare
       ntk2st.data.Digits: *bare
       ntk2st.data.Files: *bare
+      ntk2st.data.Folders: *bare
+      ntk2st.data.Datasets: *bare
       ntk2st.data.Source:
       ntk2st.data.Samples:
         members: [of, n_y, x, y, labels, measure, balance, with_rows, joined, at_most, head]

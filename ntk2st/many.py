@@ -1,6 +1,6 @@
 """Which of many? Each value of a column against one reference, with p-values that pay for all."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -85,7 +85,7 @@ def compare_each(
     seed: Seed,
     device: torch.device | str = "cpu",
     tolerance: float = 0.0,
-    given: Iterable[str] = (),
+    given: Sequence[object] = (),
     progress: Callable[[list[str]], Iterable[str]] = iter,
 ) -> Comparisons:
     """`compare_to_reference` for a table that has been read and split."""

@@ -50,6 +50,6 @@ def _nearest(rows: Tensor, probes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         distances[inside, own[inside] - start] = math.inf
         least, places = distances.min(1)
         found.append((least.cpu().numpy(), places.cpu().numpy() + start))
-    distances, places = map(np.array, zip(*found, strict=True))
-    best = distances.argmin(0), np.arange(len(probes))
-    return places[best], distances[best]
+    gaps, others = map(np.array, zip(*found, strict=True))
+    best = gaps.argmin(0), np.arange(len(probes))
+    return others[best], gaps[best]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -37,7 +37,7 @@ _MOST_PERMUTATIONS = 19_999  # All their contrasts are held at once.
 _FOLDS, _CROSS_FITTED = 5, (20_000, 64)  # With more rows or columns, half is enough or too dear.
 
 
-def lazy(compute: Callable[["Explainer"], Value]) -> cached_property[Value]:
+def lazy(compute: Callable[[Any], Value]) -> cached_property[Value]:
     """A cached property that neither feels nor changes the caller's settings of torch."""
     return cached_property(isolated()(compute))
 
@@ -149,7 +149,9 @@ class Explainer(Explanation):
 
     def _alone(self) -> tuple[np.ndarray, np.ndarray]:
         """Each column's adjusted p-value, and its evidence."""
-        places = {column.name: place for place, column in enumerate(self.whole.raw)}
+        places: dict[str | None, int] = {
+            column.name: place for place, column in enumerate(self.whole.raw)
+        }
         owners = np.array([places.get(name, -1) for name in self._scan.single_columns], dtype=int)
         cells, _, pvalues = self._cells
         owners = owners[self._scan.owners[cells]]

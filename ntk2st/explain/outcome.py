@@ -201,10 +201,10 @@ class Outcome:
         blank = [sign.words.startswith("missing") for sign in (one, other)]
         if one.rows is None or other.rows is None or blank[0] != blank[1]:
             return False
-        a, b = (sign.rows[:20_000].astype(float) for sign in (one, other))
+        a, b = (rows[:20_000].astype(float) for rows in (one.rows, other.rows))
         first = self.explainer.whole.first[:20_000]
         # Within the samples, or any two columns that give the sample away would be one.
-        for rows in [slice(None)] if blank[0] else [first, ~first]:
+        for rows in [first | ~first] if blank[0] else [first, ~first]:
             a[rows] -= a[rows].sum() / max(1, len(a[rows]))
             b[rows] -= b[rows].sum() / max(1, len(b[rows]))
         return bool(a @ b > _SAME_ROWS * np.sqrt((a @ a) * (b @ b)))

@@ -112,7 +112,8 @@ def _of_arrays(pooled: Pooled) -> Iterator[tuple[np.ndarray, bool]]:
     rows = given.float()
     if is_images(rows):
         images = rows.reshape(len(rows), -1, *rows.shape[-2:])
-        small = adaptive_avg_pool2d(images, [min(side, _THUMBNAIL) for side in rows.shape[-2:]])
+        height, width = (min(side, _THUMBNAIL) for side in rows.shape[-2:])
+        small = adaptive_avg_pool2d(images, (height, width))
         rows = torch.cat([roughness(rows), small.flatten(1)], dim=1)
     return ((values, False) for values in rows.flatten(1).nan_to_num().numpy().T)
 

@@ -76,7 +76,7 @@ def _heatmap(distances: pd.DataFrame, changed: pd.DataFrame, by: str) -> Figure:
     ticks = range(0, distances.shape[1], math.ceil(distances.shape[1] / _TICKS))
     labels = [printable(distances.columns[tick], 16) for tick in ticks]
     crowded = len(labels) * max(map(len, labels)) > 80
-    axes.set_xticks(ticks, labels, **({"rotation": 45, "ha": "right"} if crowded else {}))
+    axes.set_xticks(ticks, labels, rotation=45 * crowded, ha="right" if crowded else "center")
     axes.grid(False)
     figure.colorbar(image, label="distance", pad=0.015, aspect=3 + 1.5 * len(distances))
     return figure

@@ -195,7 +195,7 @@ def _batches(pooled: Pooled) -> Iterator[Runs | Crossed]:
 
 def _crossed(singles: Sequence[Sequence[Runs]], n: int) -> Crossed:
     """The columns take turns: blanks, then halves and tails, then the commonest values."""
-    turns = []
+    turns: list[tuple[int, tuple[Runs, int]]] = []
     for own in singles:
         ordered = any(runs.family == "tails" for runs in own)
         cells: list[tuple[float, Runs, int]] = []

@@ -28,8 +28,10 @@ def axes(rows: Tensor, units: Units) -> list[FeatureSet]:
     lengths, sets = torch.cat([chunk.square().sum(1, keepdim=True) for chunk in chunks]), []
     # With fewer rows the small axes are mostly chance.
     if rows.shape[1] <= min(_MOST_FEATURES, len(rows) // 2):
-        exact = (chunk.cpu().double() for chunk in chunks)
-        variances, vectors = positive_eigenpairs(sum(each.T @ each for each in exact), _CUT)
+        scatter = torch.zeros(rows.shape[1], rows.shape[1], dtype=torch.float64)
+        for exact in (chunk.cpu().double() for chunk in chunks):
+            scatter.addmm_(exact.T, exact)
+        variances, vectors = positive_eigenpairs(scatter, _CUT)
         if count := len(variances):
             whitening = (vectors / variances.sqrt()).T.contiguous().to(rows)
             squares = (inner_products(chunk, whitening).square_() for chunk in chunks)

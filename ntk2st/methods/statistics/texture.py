@@ -42,7 +42,7 @@ def roughness(images: Tensor) -> Tensor:
 
 
 def _measures(images: Tensor) -> Tensor:
-    scales = []
+    scales: list[Tensor] = []
     while len(scales) < _SCALES and min(images.shape[-2:]) >= _SMALLEST:
         steps = images.diff(dim=2), images.diff(dim=3), images.diff(2, dim=2).diff(2, dim=3)
         scales.append(torch.stack([each.abs_().mean((1, 2, 3)) for each in steps], dim=1))
