@@ -124,6 +124,7 @@ def test_every_kind_of_input_gives_one_result(rng):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_a_call_leaves_everything_alone(method, rng, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     x, y = rng.normal(size=(2, 30, 2))
