@@ -57,6 +57,10 @@ class Broken(CSVLogger):
 
 
 def scalars(folder):
+    # The reader goes by name, which within one second and one process puts the tenth file first.
+    files = sorted(folder.glob("tensorboard/events.*"), key=lambda path: path.stat().st_mtime_ns)
+    for number, path in enumerate(files):
+        path.rename(path.with_name(f"events.out.tfevents.{number:04}"))
     reader = EventAccumulator(str(folder / "tensorboard")).Reload()
     tags = reader.Tags()["scalars"]
     return {tag: [(each.step, each.value) for each in reader.Scalars(tag)] for tag in tags}

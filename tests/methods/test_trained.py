@@ -132,7 +132,7 @@ def test_auto_keeps_every_level_however_its_parts_depend(alpha, count, monkeypat
     ]
     for level in (1 / (count + 1), 2 / (count + 1), alpha / 2, alpha, 0.01, 0.1, 0.5):
         assert np.mean(first <= level) + np.sum(np.less_equal(others, level)) / 1e4 <= level + 1e-12
-    assert np.min(others, 1).max() <= alpha
+    assert max(combined(scanned=1e-9), combined(trained=1e-4)) <= alpha
 
 
 @pytest.mark.slow
