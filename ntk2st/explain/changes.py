@@ -18,7 +18,7 @@ from ntk2st.methods.scan.cells import of_column
 
 _CLEAR = 4.0  # A second aspect is told from this score on.
 _MOVED = 0.3  # Interquartile ranges by which the median must move to be the point.
-_MANY_LABELS = 20
+_MANY_LABELS, _FEW_GROUPS = 20, 10
 _PLAINNESS = {"value": 1.02, "rounded": 0.8, "rare": 0.7}  # Which to tell of about the same rows.
 
 
@@ -33,6 +33,8 @@ class Sign(NamedTuple):
 def describe(column: RawColumn, pooled: Pooled) -> list[Sign]:
     """The one or two plainest changes, of which only one is about the values that are there."""
     sides, missing = Sides.of(pooled), np.isnan(column.values)
+    if pooled.smaller < _FEW_GROUPS:  # By them, every aspect would score next to nothing.
+        sides = sides._replace(groups=np.arange(len(pooled))).within(sides.x + sides.y > 0)
     signs = []
     if missing.any():
         signs.append(Sign(sides.score(missing), f"missing: {sides.shares(missing)}", missing))

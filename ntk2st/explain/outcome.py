@@ -79,18 +79,20 @@ class Outcome:
             return (
                 "They do differ, and a larger change is not ruled out: no test can show sameness."
             )
-        return "That does not rule one out: no test can show sameness."
+        it = "it" if self.result.tolerance else "one"
+        return f"That does not rule {it} out: no test can show sameness."
 
     @property
     def plausible(self) -> str | None:
         """What can be said in the place of sameness: the largest distance that the rows allow."""
         if self.result.reject or not (ranked := self.explainer.ranked):
             return None
-        worst = max(ranked, key=lambda column: column.distance.high)
+        highs = sorted(((each.distance.high, each.name) for each in ranked), reverse=True)
+        words = [f"{np.ceil(100 * high):.0f} for {listed([name])}" for high, name in highs[:_FACTS]]
+        words += [f"{np.ceil(100 * high):.0f} for any other" for high, _ in highs[_FACTS:][:1]]
         return (
-            "With this many rows, the share of them under one threshold or with some labels may "
-            f"still differ by up to {np.ceil(100 * worst.distance.high):.0f} points, as for "
-            f"{printable(worst.name, 40)}. Finer or joint changes have no such bound."
+            "With this many rows, the percentage under one threshold, or with some labels, may "
+            f"still differ by up to {', '.join(words)}. Finer or joint changes have no such bound."
         )
 
     @property

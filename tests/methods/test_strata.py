@@ -105,6 +105,7 @@ def test_one_day_is_set_against_many(tmp_path):
     assert not two_sample_test(history, mixed, group="day", given="site").reject
     result = two_sample_test(history, wild, group="day")
     assert result.reject and result.columns.column[0] == "u" and result.effect_size is None
+    assert result.columns.description[0].startswith("median")
     result.report(tmp_path / "page.html")
     assert not two_sample_test(history[history.day < 9], wild, group="day").can_reject
     with pytest.raises(ValueError, match="too few groups"):
