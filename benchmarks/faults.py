@@ -117,9 +117,9 @@ def impossible_pairs(rows: pd.DataFrame, rng: Generator) -> str:
     return "origin"
 
 
-def vanished(rows: pd.DataFrame, rng: Generator) -> str:
-    rows.drop(rows.index[(rows.carrier == "9E") & (rows.origin == "LGA")], inplace=True)
-    return "carrier"
+def vanished(rng: Generator) -> Case:
+    x, y = halves(real_table("flights"), rng, N)
+    return x, y[(y.carrier != "9E") | (y.origin != "LGA")], "carrier"
 
 
 def broken_clock(rows: pd.DataFrame, rng: Generator) -> str:
@@ -152,7 +152,7 @@ FAULTS: dict[str, Fault] = {
     },
     "Flights, typos in 1% of labels": partial(in_real, "flights", typos),
     "Flights, the wrong airport in 1%": partial(in_real, "flights", impossible_pairs),
-    "Flights, an airline leaves one airport": partial(in_real, "flights", vanished),
+    "Flights, an airline leaves one airport": vanished,
     "Flights, minutes that disagree with the time in 1%": partial(in_real, "flights", broken_clock),
 }
 
