@@ -76,15 +76,21 @@ def small_axes(rng: Generator) -> Case:
     return x @ mixing, y @ mixing, None
 
 
-def noisy_patches(shape: tuple[int, ...], rng: Generator) -> Case:
+def noisy_patches(side: int, shape: tuple[int, ...], rng: Generator) -> Case:
     photo = load_sample_image("china.jpg").mean(2).round()
-    every = np.lib.stride_tricks.sliding_window_view(photo, (16, 16))
-    x, y = every[tuple(rng.integers(side, size=(2, 1000)) for side in every.shape[:2])]
+    every = np.lib.stride_tricks.sliding_window_view(photo, (side, side))
+    x, y = every[tuple(rng.integers(n, size=(2, 1000)) for n in every.shape[:2])]
     return (
         x.reshape(-1, *shape),
         (y + rng.normal(size=y.shape)).round().clip(0, 255).reshape(-1, *shape),
         None,
     )
+
+
+def agreeing_signs(rng: Generator) -> Case:
+    x, y = rng.normal(size=(2, 3000, 10))
+    y[y[:, :4].prod(1) < 0, 0] *= -1
+    return x, y, None
 
 
 def in_real(table: str, spoil: Callable[[pd.DataFrame, Generator], str], rng: Generator) -> Case:
@@ -144,8 +150,10 @@ FAULTS: dict[str, Fault] = {
     "Two far rows of 100, against 100,000": two_far_rows,
     "40 near-copies among embeddings": near_copies,
     "A shift of the small axes of 256 columns": small_axes,
-    "Image patches with noise of one grey level": partial(noisy_patches, (1, 16, 16)),
-    "The same as 256 columns": partial(noisy_patches, (256,)),
+    "Image patches with noise of one grey level": partial(noisy_patches, 16, (1, 16, 16)),
+    "The same as 256 columns": partial(noisy_patches, 16, (256,)),
+    "The same at 48 pixels a side": partial(noisy_patches, 48, (1, 48, 48)),
+    "Four columns whose signs agree": agreeing_signs,
     **{
         f"Flights, {name}": partial(in_real, "flights", partial(in_numbers, *change))
         for name, change in NUMBERS.items()

@@ -221,7 +221,9 @@ class Explainer(Explanation):
     def _best(self) -> tuple[EffectSize | None, np.ndarray, Pooled]:
         """Of the trees and the network, the largest effect; that model's scores; their rows."""
         pooled, (rows, width) = self.tested, _CROSS_FITTED
-        models = [self._learned[1:], (self._halved[0][0], self._halved[1])]
+        models = [self._learned[1:]]
+        if self.differs:  # Otherwise the trees are not worth their time.
+            models.append((self._halved[0][0], self._halved[1]))
         small = 0 < len(pooled.raw) <= width and len(pooled) <= rows
         if self.differs and small and pooled.smaller >= 10 * _FOLDS:
             folds, scores = (
