@@ -53,11 +53,11 @@ def pvalues(problem, rng: Generator) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=30)
-    parser.add_argument("--faults", type=int, default=3, help="repeats of the first twelve")
+    parser.add_argument("--faults", type=int, default=3, help="repeats of the first thirteen")
     options, rows = parser.parse_args(), {}
     for name, cases, count in [
         ("problems", FAMILIES["field"] | FAMILIES["wider"], options.repeats),
-        ("faults", dict(list(FAULTS.items())[:12]), options.faults),
+        ("faults", dict(list(FAULTS.items())[:13]), options.faults),
     ]:
         found = {c: repeat(c, "ablation", count, partial(pvalues, cases[c])) for c in cases}
         power = pd.DataFrame({c: (pd.DataFrame(found[c]) <= 0.05).mean() for c in cases}).T

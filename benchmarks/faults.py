@@ -76,10 +76,10 @@ def small_axes(rng: Generator) -> Case:
     return x @ mixing, y @ mixing, None
 
 
-def noisy_patches(side: int, shape: tuple[int, ...], rng: Generator) -> Case:
+def noisy_patches(count: int, side: int, shape: tuple[int, ...], rng: Generator) -> Case:
     photo = load_sample_image("china.jpg").mean(2).round()
     every = np.lib.stride_tricks.sliding_window_view(photo, (side, side))
-    x, y = every[tuple(rng.integers(n, size=(2, 1000)) for n in every.shape[:2])]
+    x, y = every[tuple(rng.integers(n, size=(2, count)) for n in every.shape[:2])]
     return (
         x.reshape(-1, *shape),
         (y + rng.normal(size=y.shape)).round().clip(0, 255).reshape(-1, *shape),
@@ -150,9 +150,10 @@ FAULTS: dict[str, Fault] = {
     "Two far rows of 100, against 100,000": two_far_rows,
     "40 near-copies among embeddings": near_copies,
     "A shift of the small axes of 256 columns": small_axes,
-    "Image patches with noise of one grey level": partial(noisy_patches, 16, (1, 16, 16)),
-    "The same as 256 columns": partial(noisy_patches, 16, (256,)),
+    "Image patches with noise of one grey level": partial(noisy_patches, 1000, 16, (1, 16, 16)),
+    "The same as 256 columns": partial(noisy_patches, 1000, 16, (256,)),
     "The same at 48 pixels a side": partial(noisy_patches, 48, (1, 48, 48)),
+    "The same in 200 patches a side": partial(noisy_patches, 200, 48, (1, 48, 48)),
     "Four columns whose signs agree": agreeing_signs,
     **{
         f"Flights, {name}": partial(in_real, "flights", partial(in_numbers, *change))
