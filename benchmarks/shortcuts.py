@@ -12,7 +12,7 @@ import torch
 
 from ntk2st import power_study, two_sample_test
 from ntk2st.data import Mixture
-from ntk2st.methods import Sequential
+from ntk2st.methods import Auto, Sequential
 from ntk2st.networks import PairedMLP
 from ntk2st.networks.scoring import score
 
@@ -53,6 +53,7 @@ def cold(options: str) -> float:
 def main() -> None:
     torch.set_num_threads(1)
     network, rows = PairedMLP([20]), torch.randn(34_000, 20)
+    network.plus[0].weight.data += 0.01  # Twins that are still equal take the general form.
     one_dnn = "ntk2st.networks.fused.is_available"
     without(
         one_dnn, "oneDNN, scoring 34,000 rows", lambda: [score(network, rows) for _ in range(50)]
@@ -62,6 +63,13 @@ def main() -> None:
     )
     study = partial(power_study, Mixture(), replicates=16, epochs=2)
     without("ntk2st.training.ensembles.is_shallow", "The closed-form step, in a study", study)
+    null = partial(seconds, partial(two_sample_test, *ROWS))
+
+    def by_autograd() -> float:
+        with mock.patch.object(Auto, "_fast", False):
+            return null()
+
+    gain("The closed-form step and few bundles, in auto's trained part", by_autograd, null)
     stock = partial(torch.optim.Adam, fused=True)
     warm = [
         partial(seconds, partial(two_sample_test, *ROWS, method=method))
