@@ -18,6 +18,7 @@ from ntk2st.explain.alike import too_alike
 from ntk2st.explain.explainer import Explainer
 from ntk2st.explain.warnings import data_warnings
 from ntk2st.io.tables import Table
+from ntk2st.io.tables.matching import as_names
 from ntk2st.methods import Method, Spectral
 from ntk2st.methods.base import as_method, decide
 from ntk2st.methods.permutations import PermutationTest, permutations_for
@@ -96,7 +97,7 @@ def two_sample_test(
                 "To train yours, pass method=ntk2st.methods.Split(network=...)"
             )
         method = replace(method, network=network)
-    given = [given] if isinstance(given, str | int) else list(given or ())
+    given = as_names(given)
     table = as_table(x, y, ignore, group, only=only, period=period, given=given)
     return compare(stratified(table, given), method, test, streams, device, tolerance)
 
@@ -129,12 +130,13 @@ def _cut(whole: Pooled, tested: Pooled) -> Iterator[str]:
     if whole.strata is not None and tested.strata is None:
         kept = whole.strata[np.isin(whole.origins, tested.origins)]
         lost, count = len(np.setdiff1d(whole.strata, kept)), whole.strata.max() + 1
-        yield (
+        words = (
             f"To give every group the same mix of strata, only {len(tested):,} of the "
             f"{len(whole):,} rows were tested."
-        ) + f" {lost:,} of the {count:,} strata were left out, as some group lacks them." * bool(
-            lost
         )
+        if lost:
+            words += f" {lost:,} of the {count:,} strata were left out, as some group lacks them."
+        yield words
 
 
 def _beyond(
@@ -143,7 +145,7 @@ def _beyond(
     """The result for a tolerance: the samples must differ, and the changed share exceed it."""
     pvalue = max(result.pvalue, explainer.share.pvalue(tolerance))
     result = replace(result, pvalue=pvalue, tolerance=tolerance)
-    if len(set(np.bincount(explainer.whole.groups))) > 1:
+    if explainer.whole.is_uneven:
         uneven = "The groups differ in size, and in the share that changed each counts once."
         result = replace(result, warnings=(*result.warnings, uneven))
     if not result.can_reject or test.reaches(explainer.share.floor(tolerance)):

@@ -17,6 +17,7 @@ from ntk2st.explain.comparisons import Comparisons
 from ntk2st.explain.explainer import Explainer
 from ntk2st.io.tables import Table, split_frame
 from ntk2st.io.tables.limits import check_rows, check_size
+from ntk2st.io.tables.matching import as_names
 from ntk2st.methods import Method
 from ntk2st.methods.base import as_method
 from ntk2st.methods.permutations import PermutationTest, permutations_for
@@ -65,7 +66,7 @@ def compare_to_reference(
     if by is None or reference is None:
         raise InputError("name a column in by, and one of its values in reference")
     method, device, streams = as_method(method), as_device(device), Seed(seed)
-    given = [given] if isinstance(given, str | int) else list(given or ())
+    given = as_names(given)
     chosen = {"ignore": ignore, "only": only, "group": group, "given": given, "period": period}
     table = split_frame(data, by=by, reference=reference, **chosen)
     return compare_each(table, method, alpha, n_permutations, streams, device, tolerance, given)

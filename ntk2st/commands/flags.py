@@ -141,8 +141,8 @@ def _parser() -> argparse.ArgumentParser:
         "--device", metavar="D", default="cpu", help="where to compute, such as cuda (default: cpu)"
     )
     add("--alpha", metavar="A", type=float, default=0.05, help="the level (default: 0.05)")
-    enough = "reject only if more than this share of the rows changed, such as 0.05"
-    add("--tolerance", metavar="S", type=float, default=0.0, help=enough)
+    beyond = "reject only if more than this share of the rows changed, such as 0.05"
+    add("--tolerance", metavar="S", type=float, default=0.0, help=beyond)
     add("--permutations", metavar="B", type=int, help="default: 999, more for an alpha under 0.01")
     add("--seed", metavar="S", type=int, default=0, help="choose it before you look (default: 0)")
 

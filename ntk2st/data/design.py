@@ -56,6 +56,11 @@ class Design:
         return self.strata is None and len(self.sides) == len(self)
 
     @property
+    def is_uneven(self) -> bool:
+        """Whether the groups differ in size."""
+        return bool(np.ptp(np.bincount(self.groups)))
+
+    @property
     def can_split(self) -> bool:
         """Whether each of two `folds` has both samples."""
         second, both, first = np.bincount(self.sides + 1, minlength=3)

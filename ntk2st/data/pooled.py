@@ -62,7 +62,7 @@ class Pooled(Design):
         if table.features is None:
             frame = table.frame[canonical_order(table.frame)]
             encoding = Encoding.fit(frame, width=_INDICATORS)
-            whole = {part: name for name, parts in table.vectors.items() for part in parts}
+            whole = table.vector_of
             columns = tuple(
                 whole.get(each.name, each.name)
                 for each in encoding.columns

@@ -98,9 +98,9 @@ class Outcome:
     @property
     def within(self) -> str | None:
         """What the comparison is apart from."""
-        given = list(self.table.given) or [""]
-        words = f"Compared within each value of {listed(given)}; shares are for one mix of those."
-        return words if self.table.given else None
+        if not (given := list(self.table.given)):
+            return None
+        return f"Compared within each value of {listed(given)}; shares are for one mix of those."
 
     @property
     def found_by(self) -> str | None:
@@ -122,7 +122,7 @@ class Outcome:
     def least_share(self) -> str | None:
         """The changed share, rounded down, if there is one to speak of."""
         least = np.floor(1000 * self.result.changed_share) / 1000
-        uneven = len(set(np.bincount(self.explainer.whole.groups))) > 1
+        uneven = self.explainer.whole.is_uneven
         return share(least) + " (each group counts once)" * uneven if least else None
 
     @property

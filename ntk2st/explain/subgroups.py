@@ -1,6 +1,8 @@
 """The cells of the scan that are worth telling: significant, and no echo of a stronger one."""
 
+from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -30,15 +32,15 @@ def subgroups(scan: Scan, cells: np.ndarray, pvalues: np.ndarray) -> list[Subgro
     """Of significant cells, strongest first, those that say something new."""
     pooled, sides = scan.pooled, Sides.of(scan.pooled)
     told: list[tuple[Subgroup, np.ndarray]] = []
-    for place, columns in _candidates(scan, cells):
+    for place, columns in islice(_candidates(scan, cells), _CANDIDATES):
+        if not columns and sum(not other.columns for other, _ in told) == _CLUMPS:
+            continue
         rows = np.bincount(scan.rows(cells[place]), minlength=len(pooled)) > 0
         covered = np.zeros_like(rows)
         for other, own in told:
             alike = 2 * np.count_nonzero(own & rows) > max(own.sum(), rows.sum())
             if alike or not columns or {*columns} & {*other.columns}:
                 covered |= own
-        if not columns and sum(not other.columns for other, _ in told) == _CLUMPS:
-            continue
         if covered.any():
             rest = sides.within(~covered)
             whole, left = sides.score(rows) ** 2, rest.score(rows) ** 2
@@ -52,15 +54,12 @@ def subgroups(scan: Scan, cells: np.ndarray, pvalues: np.ndarray) -> list[Subgro
 
 
 def _candidates(scan: Scan, cells: np.ndarray) -> Iterator[tuple[int, list[str]]]:
-    counts: dict[tuple[str, ...], int] = {}
+    counts = Counter[tuple[str, ...]]()
     for place, cell in enumerate(cells[: 100 * _CANDIDATES]):
         columns = tuple(name for runs, _ in scan.conditions(cell) for name in runs.columns)
-        counts[columns] = counts.get(columns, 0) + 1
+        counts[columns] += 1
         if counts[columns] <= _OF_A_KIND:
             yield place, list(columns)
-            counts[("",)] = counts.get(("",), 0) + 1
-            if counts[("",)] == _CANDIDATES:
-                return
 
 
 def _told(

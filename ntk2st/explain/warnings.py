@@ -52,7 +52,7 @@ def _one_column_each(table: Table) -> pd.DataFrame:
     """The frame, with a random projection in the place of each embedding."""
     if not table.vectors:
         return table.frame
-    frame = table.frame.drop(columns=[part for parts in table.vectors.values() for part in parts])
+    frame = table.frame.drop(columns=list(table.vector_of))
     for name, parts in table.vectors.items():
         weights = np.random.default_rng(0).uniform(-1, 1, len(parts)) / len(parts)
         # Term by term, since a product of matrices may round two equal rows differently.

@@ -64,7 +64,7 @@ def embed_column(
     features = encode_distinct(model, texts, [(len(text), text) for text in texts])
 
     notes = list(table.notes)
-    whole = {part: name for name, parts in table.vectors.items() for part in parts}
+    whole = table.vector_of
     others = list(dict.fromkeys(whole.get(name, name) for name in table.frame if name != column))
     if others and not beside:
         notes.append(

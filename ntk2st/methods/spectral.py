@@ -30,12 +30,8 @@ from ntk2st.seeding import Seed
 from ntk2st.theory.dynamics import learned
 
 Kernel = Callable[[slice], Tensor]  # Between some rows and the landmarks, which are the first.
-_WEIGHTS = {
-    1: 1.5,
-    12: 3.0,
-    36: 3.0,
-    108: 1.0,
-}  # For this method alone; `WEIGHTS` has those in `Auto`.
+# For this method alone; `WEIGHTS` has those in `Auto`.
+_WEIGHTS = {1: 1.5, 12: 3.0, 36: 3.0, 108: 1.0}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,6 +3,7 @@
 import difflib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from ntk2st.errors import InputError
 from ntk2st.io.tables.labels import fold_label, tidy
@@ -12,6 +13,11 @@ from ntk2st.io.tables.sample import Part, Sample, counted, ignoring, is_usable, 
 def positions(count: int) -> list[str]:
     """The names of columns that have none."""
     return [str(index) for index in range(count)]
+
+
+def as_names(option: Any) -> list[Any]:
+    """An option that names no column, one, or several."""
+    return [] if option is None else [option] if isinstance(option, str | int) else list(option)
 
 
 def column_name(name: object) -> str:

@@ -14,7 +14,7 @@ from ntk2st.io.tables import keys
 from ntk2st.io.tables.kinds import subtract_offset, type_columns
 from ntk2st.io.tables.labels import fold_label, read_verbatim
 from ntk2st.io.tables.limits import check_comparisons, check_rows, check_size
-from ntk2st.io.tables.matching import find, match
+from ntk2st.io.tables.matching import as_names, find, match
 from ntk2st.io.tables.readings import Conventions
 from ntk2st.io.tables.sample import Part, Sample, is_usable, listing, quote, spell
 from ntk2st.io.tables.table import Table
@@ -52,8 +52,7 @@ class Choices:
         """The columns that each choice names, if it names any."""
         found = {role: [name] for role in _ROLES if (name := getattr(self, role)) is not None}
         for option in ("ignore", "only", "given"):
-            names = () if (own := getattr(self, option)) is None else own
-            found[option] = [names] if isinstance(names, str | int) else list(names)
+            found[option] = as_names(getattr(self, option))
         return {option: names for option, names in found.items() if names}
 
 

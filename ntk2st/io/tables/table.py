@@ -52,6 +52,11 @@ class Table:
     def n_y(self) -> int:
         return len(self.frame) - self.n_x
 
+    @property
+    def vector_of(self) -> dict[str, str]:
+        """For each coordinate in ``frame``, the column of embeddings that it belongs to."""
+        return {part: name for name, parts in self.vectors.items() for part in parts}
+
     def take(self, x: np.ndarray, y: np.ndarray, names: tuple[str, str]) -> Self:
         """The table of two samples of these rows."""
         rows = np.concatenate([x, y])

@@ -33,7 +33,7 @@ class Ranks:
             low, high = (torch.searchsorted(values, values, side=s) for s in ("left", "right"))
             for stored, counts in ((self.shares, (low + high) / 2), (self._widths, high - low)):
                 stored[:, some] = values.scatter(1, order, counts.float() / len(rows)).T
-        self.tied = bool((self._widths > 1.5 / len(rows)).any())
+        self._tied = bool((self._widths > 1.5 / len(rows)).any())
 
     def __len__(self) -> int:
         return len(self.columns)
@@ -53,7 +53,7 @@ class Ranks:
         """
         frequencies = torch.arange(1, count + 1, dtype=torch.float32, device=self.device)
         cosines = (self.shares[rows, :, None] * (math.pi * frequencies)).cos_().mul_(math.sqrt(2))
-        if self.tied:
+        if self._tied:
             angles = self._widths[rows, :, None] * (math.pi / 2 * frequencies)
             cosines.mul_(angles.sin()).div_(angles)
         return cosines
