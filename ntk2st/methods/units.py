@@ -73,7 +73,7 @@ class Units:
         # Slots hold the first sample's units, stratum by stratum, and then the second's. The
         # paired units come last, and the number past them sits out.
         numbers = shuffled(np.arange(self._free))
-        self._places = numbers.argsort()
+        self._places, self._ordered = numbers.argsort(), ordered
         self._slots = np.tile(np.arange(len(a)), 2).repeat(counts.ravel())
         starts = (counts.cumsum() - counts.ravel()).reshape(2, -1)
         unit = np.full(len(sides), len(self))
@@ -167,7 +167,7 @@ class Units:
         """
         a, b = self._a, self._b
         true = np.r_[1 / a.clip(1), -1 / b.clip(1)].repeat(np.r_[a, b])
-        yield self._placed(torch.from_numpy(true[None]), np.ones((1, self._pairs)))
+        yield self._placed(torch.tensor(true[None], device="cpu"), np.ones((1, self._pairs)))
         step = max(1, _CHUNK_ENTRIES // max(1, len(self)))
         chunks: Iterable[Tensor]
         if self._stratified or not self._free:
@@ -197,8 +197,10 @@ class Units:
         return torch.from_numpy(true[order[:, self._slots.argsort().argsort()]])
 
     def _placed(self, free: Tensor, signs: np.ndarray) -> Tensor:
-        scaled = free.numpy() / self._deviations[self._slots]
-        placed = torch.from_numpy(scaled.take(self._places, axis=1))
+        """Contrasts over the units from those over the slots, which it overwrites."""
+        scaled = free.numpy()
+        scaled /= self._deviations[self._slots]
+        placed = free if self._ordered else torch.from_numpy(scaled.take(self._places, axis=1))
         return torch.cat([placed, torch.from_numpy(signs)], dim=1) if self._pairs else placed
 
 
