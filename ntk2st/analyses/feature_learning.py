@@ -29,6 +29,7 @@ from ntk2st.report.plots import (
     TIME,
     canvas,
     curve,
+    layer_label,
     legend,
 )
 from ntk2st.terminal import printable
@@ -256,7 +257,7 @@ def _layers(findings: Findings, noise: str) -> Panel:
     places = np.arange(len(table["layer"]))
     axes.barh(places - 0.2, table["statistic"], 0.4, color=GREEN, label="in all")
     axes.barh(places + 0.2, table["by_initial_kernel"], 0.4, color=ORANGE, label="through K₀")
-    axes.set_yticks(places, [name[-24:] for name in table["layer"]], parse_math=False)
+    axes.set_yticks(places, list(map(layer_label, table["layer"])), parse_math=False)
     axes.locator_params(axis="x", nbins=5)
     axes.invert_yaxis()
     legend(axes)

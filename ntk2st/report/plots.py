@@ -97,6 +97,11 @@ def null_histogram(null: np.ndarray, observed: float) -> Figure:
     return figure
 
 
+def layer_label(name: str) -> str:
+    """A layer's name, or its end if the whole would crowd out the plot."""
+    return name if len(name) <= 24 else f"…{name[-23:]}"
+
+
 def as_pixels(figure: Figure) -> np.ndarray:
     """The figure as an RGBA image."""
     agg = FigureCanvasAgg(figure)

@@ -12,7 +12,7 @@ from ntk2st.findings import Findings
 from ntk2st.io.folder import RunFolder
 from ntk2st.io.typical import read_typical
 from ntk2st.report.page import Page, Panel, Picture, as_yaml, table_of
-from ntk2st.report.plots import TIME, canvas, curve, legend, null_histogram
+from ntk2st.report.plots import TIME, canvas, curve, layer_label, legend, null_histogram
 from ntk2st.result import TwoSampleResult
 from ntk2st.terminal import printable
 
@@ -177,7 +177,11 @@ def _curve_panels(metrics: pd.DataFrame) -> list[Panel]:
         ),
         _against_time(
             metrics,
-            {key: key.removeprefix(_LAYERS)[-24:] for key in metrics if key.startswith(_LAYERS)},
+            {
+                key: layer_label(key.removeprefix(_LAYERS))
+                for key in metrics
+                if key.startswith(_LAYERS)
+            },
             "relative drift",
             "Drift by layer",
             "The drift of each layer's share of the kernel over that share's initial size, or over "

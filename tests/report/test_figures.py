@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from ntk2st.report import write_report
 from ntk2st.report.figures import numbers_of, write_figures
 from ntk2st.report.page import Bar, Page, Panel
-from ntk2st.report.plots import band, canvas
+from ntk2st.report.plots import band, canvas, layer_label
 from tests.helpers import metrics
 from tests.stored import RELEASED
 
@@ -115,3 +115,8 @@ def test_figures_never_replace_a_runs_own_files(place, tmp_path):
     folder = shutil.copytree(RELEASED / "spectrum", tmp_path / "run")
     with pytest.raises(ValueError, match="a folder of their own"):
         write_report(folder, figures=folder / place)
+
+
+def test_a_layers_name_shows_where_it_was_cut():
+    assert layer_label("plus.0") == "plus.0"
+    assert layer_label("resnetstage0.layers.2.layer.1") == "…stage0.layers.2.layer.1"
