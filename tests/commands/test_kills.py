@@ -1,4 +1,4 @@
-"""Kill real runs at seeded random moments. NTK2ST_KILLS=20 repeats each test that often."""
+"""Kill real runs at seeded random moments. NTK2ST_KILLS=10 repeats each test that often."""
 
 import errno
 import os
